@@ -1,0 +1,1 @@
+"""Evidence about images: scanning, the SBOM, signing, policy and admission. It needs only Python."""

@@ -1,0 +1,38 @@
+"""Sizes such as `4GiB` and durations such as `7d`."""
+
+import re
+
+from envbuild_core.errors import InputError
+
+_QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([A-Za-z]+)\s*")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+def parse_size(text: str) -> int:
+    return _parse(text, _BYTES, "a size", '"512MiB" or "4GiB"')
+
+
+def parse_duration(text: str) -> int:
+    """In seconds."""
+    return _parse(text, _SECONDS, "a duration", '"12h" or "7d"')
+
+
+def format_size(size: int) -> str:
+    value = float(size)
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if value < 1024:
+            return f"{value:.1f}".removesuffix(".0") + f" {unit}"
+        value /= 1024
+    return f"{value:.1f} TiB"
+
+
+def _parse(text: str, units: dict[str, int], what: str, examples: str) -> int:
+    match = _QUANTITY.fullmatch(text)
+    if not match or match[2].lower() not in units:
+        raise InputError(f"{text!r} is not {what}", hint=f"write a number and a unit, such as {examples}")
+    return round(float(match[1]) * units[match[2].lower()])

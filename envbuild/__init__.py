@@ -1,0 +1,1 @@
+"""Reproducible, signed microVM images that boot only after they are verified."""
