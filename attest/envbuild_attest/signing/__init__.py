@@ -1,0 +1,1 @@
+"""Keys, Sigstore bundles and trust roots: making signatures, and checking them offline."""
