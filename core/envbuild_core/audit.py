@@ -44,6 +44,13 @@ class AuditLog:
         except OSError as error:
             raise HostError(f"cannot write the audit log {self.path}: {error.strerror}") from None
 
+    def mentions(self, text: str) -> bool:
+        if not self.path.exists():
+            return False
+        needle = text.encode()
+        with self.path.open("rb") as file:
+            return any(needle in line for line in file)
+
     def read(self) -> Iterator[dict[str, Any]]:
         """Every record, oldest first. A line that a crash cut short is passed over with a warning."""
         try:

@@ -35,6 +35,7 @@ class Image:
         self.manifest = manifest or Manifest.parse(read_manifest(folder))
         self.digest = self.manifest.digest
         self.config = read_config(folder, self.manifest)
+        self.checked = False
         with ExitStack() as stack:
             stack.callback(Lease(folder).close)
             self._files = {name: stack.enter_context(open_regular(folder / name)) for name in LAYER_TYPES}
@@ -57,6 +58,7 @@ class Image:
             if found != expected:
                 first = next((n for n, (a, b) in enumerate(zip(found, expected, strict=False)) if a != b), 0)
                 raise DigestMismatchError(f"{name} differs from the manifest in its chunk at {first * CHUNK_BYTES}")
+        self.checked = True
 
     def close(self) -> None:
         self._stack.close()

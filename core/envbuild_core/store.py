@@ -35,6 +35,7 @@ class Store:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.root = home.data / "store"
+        self.images = self.root / "images"
         marker = self.root / "format"
         if not marker.exists():
             write_atomic(marker, f"{FORMAT}\n".encode())
@@ -48,13 +49,17 @@ class Store:
     def folder(self, digest: str) -> Path:
         if not is_digest(digest):
             raise InputError(f"{digest!r} is not a digest", hint="write sha256: and 64 hex digits")
-        return self.root / "images" / hex_of(digest)
+        return self.images / hex_of(digest)
+
+    def record(self, digest: str) -> Path:
+        """Where `gc` leaves the manifest, config and attestations of an image that the audit log mentions."""
+        return self.root / "records" / self.folder(digest).name
 
     def has(self, digest: str) -> bool:
         return (self.folder(digest) / MANIFEST).exists()
 
     def digests(self) -> list[str]:
-        return sorted(f"sha256:{path.parent.name}" for path in self.root.glob(f"images/*/{MANIFEST}"))
+        return sorted(f"sha256:{path.parent.name}" for path in self.images.glob(f"*/{MANIFEST}"))
 
     @contextmanager
     def keep(self, digest: str) -> Iterator[Path]:

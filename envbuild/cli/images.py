@@ -1,0 +1,61 @@
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from envbuild.cli import output
+from envbuild.cli.options import Json
+from envbuild_core.attestations import ATTESTATIONS
+from envbuild_core.digests import short
+from envbuild_core.home import Home
+from envbuild_core.image import IMAGE_FILES
+from envbuild_core.manifest import MANIFEST
+from envbuild_core.store import Store, Tag
+from envbuild_core.units import format_size
+
+
+def command(
+    forget: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Drop this name, so that `gc` may free its image.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the images in the store.
+
+    SIGNATURES counts attestations, trusted or not: `envbuild verify` judges them.
+
+    ```
+    envbuild images --forget analyst && envbuild gc
+    ```
+    """
+    store = Store(Home.current())
+    for name in forget or ():
+        store.untag(name)
+    with store.lock(shared=True):
+        tags = [tag for tag in store.tags() if store.has(tag.digest)]
+        unnamed = sorted(set(store.digests()) - {tag.digest for tag in tags})
+        rows = [_row(store, tag.digest, tag) for tag in tags] + [_row(store, digest, None) for digest in unnamed]
+    if as_json:
+        output.document(rows)
+    elif rows:
+        output.table(("name", "digest", "size", "signatures", "added", "origin"), map(_cells, rows))
+    else:
+        output.say("The store has no images.")
+        output.next_step("envbuild init && envbuild lock && envbuild sign")
+
+
+def _row(store: Store, digest: str, tag: Tag | None) -> dict[str, Any]:
+    folder = store.folder(digest)
+    return {
+        "name": tag and tag.name,
+        "digest": digest,
+        "size": sum((folder / name).stat().st_size for name in IMAGE_FILES if (folder / name).exists()),
+        "signers": sorted(path.name for path in folder.glob(f"{ATTESTATIONS}/*")),
+        "added": datetime.fromtimestamp((folder / MANIFEST).stat().st_mtime, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "origin": tag and tag.origin,
+    }
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    size, signatures = format_size(row["size"]), str(len(row["signers"]))
+    return [row["name"] or "-", short(row["digest"]), size, signatures, row["added"], row["origin"] or "-"]
