@@ -1,0 +1,1 @@
+"""A local copy of OSV's advisories, and what it says about an inventory."""

@@ -1,0 +1,1 @@
+"""The CycloneDX document of an inventory: writing it, and checking a signed one."""

@@ -1,0 +1,58 @@
+"""A `FileTree` listed once, with the look-ups that cataloguers need."""
+
+import posixpath
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from envbuild_attest.scan import limits_scan as limits
+from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_core.errors import MalformedError
+
+
+class Index:
+    def __init__(self, tree: FileTree) -> None:
+        self.tree = tree
+        self.entries: dict[str, Entry] = {}
+        for entry in tree.entries():
+            self.entries[entry.path] = entry
+            if len(self.entries) > limits.MAX_TREE_ENTRIES + 1:
+                raise MalformedError(f"the tree is over the limit of {limits.MAX_TREE_ENTRIES:,} files")
+        self.paths = sorted(self.entries)
+
+    def below(self, folder: str) -> Iterator[Entry]:
+        """Everything in a folder other than the root, at any depth."""
+        start, end = bisect_left(self.paths, folder + "/"), bisect_left(self.paths, folder + "0")
+        return (self.entries[path] for path in self.paths[start:end])
+
+    def find(self, path: str, *, follow: bool = False) -> Entry | None:
+        """The entry that `path` names once the links among its folders are followed, never leaving the tree."""
+        if (entry := self.entries.get(path)) and not (follow and entry.kind == "symlink"):
+            return entry
+        here, parts, hops = "/", path.split("/")[::-1], 0
+        while parts:
+            part = parts.pop()
+            if part in ("", ".", ".."):
+                here = posixpath.dirname(here) if part == ".." else here
+            elif (entry := self.entries.get(posixpath.join(here, part))) is None:
+                return None
+            elif entry.kind != "symlink" or not (parts or follow):
+                here = entry.path
+            elif (hops := hops + 1) > limits.MAX_LINK_HOPS:
+                return None
+            else:
+                here = "/" if entry.target.startswith("/") else here
+                parts += entry.target.split("/")[::-1]
+        return self.entries.get(here)
+
+    def text(self, path: str) -> str:
+        """A package record's text, or nothing if there is no such file to read."""
+        entry = self.find(path, follow=True)
+        if entry is None or entry.kind != "file":
+            return ""
+        if entry.size > limits.MAX_PACKAGE_RECORD_BYTES:
+            raise MalformedError(f"{path} is over the limit of {limits.MAX_PACKAGE_RECORD_BYTES:,} bytes")
+        try:
+            with self.tree.open(entry.path) as file:
+                return file.read(entry.size).decode("utf-8-sig", "surrogateescape")
+        except (PermissionError, FileNotFoundError):
+            return ""

@@ -1,0 +1,1 @@
+"""Finding models by their content. Nothing here loads one."""
