@@ -24,22 +24,21 @@ class Signatory(Protocol):
     def layout_key(self) -> PrivateKey:
         """The key for the in-toto files."""
 
+    @property
+    def trust_root(self) -> Path | None:
+        """The Sigstore instance's root. None when `layout_key` signs the bundles too."""
+
     def sign(self, payloads: Sequence[bytes]) -> list[bytes]:
         """A bundle for each statement."""
-
-    def verify(self, bundle: bytes) -> Envelope:
-        """Check a bundle as someone who trusts this signatory would."""
 
 
 @dataclass(frozen=True)
 class KeySignatory:
     layout_key: PrivateKey
+    trust_root: None = None
 
     def sign(self, payloads: Sequence[bytes]) -> list[bytes]:
         return [self.layout_key.bundle(payload) for payload in payloads]
-
-    def verify(self, bundle: bytes) -> Envelope:
-        return verify_bundle(bundle, keys=[self.layout_key.public], trust_root=Path())
 
 
 def attest(
@@ -66,7 +65,7 @@ def superseded(held: Sequence[Attestation], signer: Signer, signatory: Signatory
     def by_signer(attestation: Attestation) -> bool:
         for name in (PROVENANCE_BUNDLE, SBOM_BUNDLE):
             try:
-                return signatory.verify(attestation.files.get(name, b"")).signer == signer
+                return _verify(signatory, attestation.files.get(name, b"")).signer == signer
             except UntrustedSignerError:
                 return False
             except EvidenceError:
@@ -81,10 +80,17 @@ def _sign(
 ) -> tuple[Signer, Attestation]:
     bundles = signatory.sign(list(payloads.values()))
     try:
-        envelopes = [signatory.verify(bundle) for bundle in bundles]
+        envelopes = [_verify(signatory, bundle) for bundle in bundles]
     except EvidenceError as error:
         raise EnvbuildError(f"the new signature does not verify, so it was not kept: {error.message}") from None
     signer = envelopes[0].signer
     if [(e.signer, e.payload) for e in envelopes] != [(signer, payload) for payload in payloads.values()]:
         raise EnvbuildError("the new bundles do not hold what was given to sign, so they were not kept")
     return signer, Attestation(signer.id, {**dict(zip(payloads, bundles, strict=True)), **files})
+
+
+def _verify(signatory: Signatory, bundle: bytes) -> Envelope:
+    """Check a bundle as someone who trusts this signatory alone would."""
+    if signatory.trust_root is None and read_bundle(bundle).certificate is not None:
+        raise UntrustedSignerError("it is keyless")
+    return verify_bundle(bundle, keys=[signatory.layout_key.public], trust_root=signatory.trust_root or Path())

@@ -61,7 +61,7 @@ def password_from_environment() -> str | None:
     return next((os.environ[name] for name in PASSWORD_VARIABLES if name in os.environ), None)
 
 
-def load_private_key(source: str, ask: Callable[[str], str] | None = None) -> PrivateKey:
+def load_private_key(source: str, ask: Callable[[str], str | None] | None = None) -> PrivateKey:
     """The key in the file `source`, or in the variable `env://NAME`. `ask` gets a password that no variable gives."""
     text = _read(source)
     if "PRIVATE KEY-----" not in text:
@@ -74,7 +74,7 @@ def load_private_key(source: str, ask: Callable[[str], str] | None = None) -> Pr
         return _decode(text, None, source)
     password = password_from_environment()
     if password is None and ask:
-        password = ask(source)
+        password = ask(f"Password for {source}")
     try:
         return _decode(text, password or "", source)
     except _WrongPasswordError:
