@@ -1,0 +1,59 @@
+"""QEMU's monitor (QMP), for the few things that envbuild asks of it: pause, resume, save and load."""
+
+import json
+import socket
+import time
+from typing import Any
+
+from envbuild_core.text import printable
+from envbuild_runtime import limits_vm as limits
+from envbuild_runtime.channel import Peer
+from envbuild_runtime.errors import GuestError
+
+
+class Monitor:
+    """One thread at a time may use it."""
+
+    def __init__(self, connection: socket.socket, peer: Peer) -> None:
+        connection.settimeout(limits.ANSWER_SECONDS)
+        self._connection, self._peer = connection, peer
+        self._lines = connection.makefile("rb")
+        self._asked = 0
+
+    def execute(self, command: str, arguments: dict[str, object] | None = None, fd: int | None = None) -> Any:
+        if not self._asked and command != "qmp_capabilities":
+            self.execute("qmp_capabilities")
+        self._asked += 1
+        request = json.dumps({"execute": command, "arguments": arguments or {}, "id": self._asked}).encode()
+        try:
+            socket.send_fds(self._connection, [request], [] if fd is None else [fd])
+            while (answer := json.loads(self._lines.readline(limits.MAX_REPLY_BYTES))).get("id") != self._asked:
+                pass
+        except (OSError, ValueError):
+            raise self._peer.failure() from None
+        if "error" in answer:
+            raise GuestError(f"QEMU refused `{command}`: {printable(answer['error']['desc'])}")
+        return answer["return"]
+
+    def save(self, fd: int) -> None:
+        """Stop the guest and write the state of its devices. Its memory is already in a file."""
+        self.execute("stop")
+        self._migrate("migrate", fd)
+
+    def load(self, fd: int) -> None:
+        self._migrate("migrate-incoming", fd)
+        self.execute("cont")
+
+    def close(self) -> None:
+        self._lines.close()
+        self._connection.close()
+
+    def _migrate(self, command: str, fd: int) -> None:
+        self.execute("migrate-set-capabilities", {"capabilities": [{"capability": "x-ignore-shared", "state": True}]})
+        self.execute("getfd", {"fdname": "state"}, fd)
+        self.execute(command, {"uri": "fd:state"})
+        deadline = time.monotonic() + limits.ANSWER_SECONDS
+        while (status := self.execute("query-migrate").get("status")) != "completed":
+            if status == "failed" or time.monotonic() > deadline:
+                raise GuestError("QEMU could not transfer the machine's state")
+            time.sleep(0.002)

@@ -1,0 +1,77 @@
+"""Carries the connections that are made to the guest's proxy port to a handler on the host."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from envbuild_core.errors import EnvbuildError
+from envbuild_runtime import limits_vm as limits
+from envbuild_runtime.channel import Channel
+from envbuild_runtime.guest.root import wire
+from envbuild_runtime.streams import Reader, Writer
+
+PROXY_PORT = 3128
+
+Handler = Callable[[socket.socket], None]
+
+
+def serve(channel: Channel, handler: Handler) -> None:
+    channel.call("listen", port=PROXY_PORT).result()
+    threading.Thread(target=_accept, args=(channel, handler), daemon=True).start()
+
+
+def _accept(channel: Channel, handler: Handler) -> None:
+    """The host asks for each connection in turn, so the guest cannot open more than it has room for."""
+    room = threading.Semaphore(limits.MAX_PROXY_CONNECTIONS)
+    window = limits.CONNECTION_WINDOW_BYTES
+
+    def carry(to_guest: Writer, from_guest: Reader) -> None:
+        try:
+            _carry(to_guest, from_guest, handler)
+        finally:
+            room.release()
+
+    with suppress(EnvbuildError):
+        while room.acquire():
+            streams = Writer(channel, window), Reader(channel, window)
+            channel.call("accept", port=PROXY_PORT, streams=[each.number for each in streams], window=window).wait()
+            threading.Thread(target=carry, args=streams, daemon=True).start()
+
+
+def _carry(to_guest: Writer, from_guest: Reader, handler: Handler) -> None:
+    """Run the handler, and return once both it and the guest are done with the connection."""
+
+    def upstream() -> None:
+        with suppress(OSError):
+            try:
+                while data := from_guest.read1():
+                    ours.sendall(data, socket.MSG_NOSIGNAL)
+                ours.shutdown(socket.SHUT_WR)
+            except EnvbuildError:
+                ours.shutdown(socket.SHUT_RDWR)
+
+    def downstream() -> None:
+        try:
+            while data := ours.recv(wire.MAX_DATA_BYTES):
+                to_guest.write(data)
+        except (OSError, EnvbuildError):
+            ours.shutdown(socket.SHUT_RDWR)
+        to_guest.close()
+
+    with suppress(OSError), to_guest, from_guest:
+        ours, theirs = socket.socketpair()
+        up, down = (threading.Thread(target=pump, daemon=True) for pump in (upstream, downstream))
+        with ours:
+            try:
+                with theirs:
+                    up.start()
+                    down.start()
+                    handler(theirs)
+            finally:
+                down.join()
+                to_guest.wait_for_end()  # a socket that closes with input unread is reset, and loses its output
+                ours.shutdown(socket.SHUT_RDWR)
+                from_guest.close()
+                up.join()
+                from_guest.wait_for_end()
