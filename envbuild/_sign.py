@@ -187,7 +187,7 @@ def _require_packages(expected: list[str], inventory: Inventory, name: str) -> N
 
 def _keep(digest: str, signer: Signer, attestation: Attestation, signatory: Signatory, home: Home) -> None:
     store = Store(home)
-    with locked(home.lock_file("sign")):
+    with locked(home.lock_file("attestations")):
         store.attach(digest, attestation, supersedes=superseded(store.attestations(digest), signer, signatory))
 
 

@@ -1,4 +1,4 @@
-"""The identity that a CI system offers. Only the system that the environment names is asked, never a cloud's metadata."""
+"""The identity that a CI system offers. Only the one that the environment names is asked, never a cloud."""
 
 import os
 import shutil

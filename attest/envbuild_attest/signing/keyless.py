@@ -1,4 +1,4 @@
-"""Keyless signing: an OpenID identity gets a short-lived certificate, and the signature goes into a transparency log."""
+"""Keyless signing: an OpenID identity gets a short-lived certificate, and the signature is logged."""
 
 import json
 import logging

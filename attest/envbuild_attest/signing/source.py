@@ -27,7 +27,7 @@ _GIT_SECONDS = 120
 
 
 def find_source(folder: Path, inputs: Mapping[str, Path], home: Home) -> Source | None:
-    """The commit checked out around `folder`, and which of `inputs` (by their names in the provenance) differ from it."""
+    """The commit checked out around `folder`, with the names of the `inputs` that differ from it."""
     folder = folder.resolve()
     top = next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
     if top is None:

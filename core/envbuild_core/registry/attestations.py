@@ -1,0 +1,118 @@
+"""A signer's folder in a registry: one referrer that holds all its files, so that it arrives whole or not at all.
+
+Each bundle also gets a referrer of its own, over the same blob and in the form that cosign looks for.
+"""
+
+import io
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from envbuild_core import limits, progress
+from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
+from envbuild_core.digests import canonical_json, digest_bytes
+from envbuild_core.documents import member, parse_object
+from envbuild_core.errors import MalformedError
+from envbuild_core.manifest import MANIFEST_TYPE, TITLE, Descriptor, Manifest
+from envbuild_core.registry.referrers import Entry, add_referrers, annotation, list_referrers
+from envbuild_core.registry.repository import Repository
+
+ATTESTATION_TYPE = "application/vnd.envbuild.attestation.v1"
+
+_BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+_PREDICATES = {PROVENANCE_BUNDLE: "https://slsa.dev/provenance/v1", SBOM_BUNDLE: "https://cyclonedx.org/bom"}
+_FILE_TYPE = "application/vnd.envbuild.in-toto.v1"
+_EMPTY = b"{}"
+_EMPTY_CONFIG = Descriptor("application/vnd.oci.empty.v1+json", digest_bytes(_EMPTY), len(_EMPTY))
+_FOLDER, _CONTENT = "dev.envbuild.signer", "dev.envbuild.attestation"
+_CREATED = "org.opencontainers.image.created"
+_PREDICATE = "dev.sigstore.bundle.predicateType"
+_WHAT = "an attestation's manifest"
+
+
+def content_digest(attestation: Attestation) -> str:
+    return digest_bytes(canonical_json({name: digest_bytes(data) for name, data in attestation.files.items()}))
+
+
+def push_attestations(repository: Repository, image: Manifest, attestations: Sequence[Attestation]) -> int:
+    """Add those that the repository lacks, and give their number."""
+    current = {annotation(entry, _CONTENT) for entry in _newest(list_referrers(repository, image.digest))}
+    new = [each for each in attestations if each.files and content_digest(each) not in current]
+    manifests = []
+    for attestation in new:
+        repository.upload("an empty config", _EMPTY_CONFIG, io.BytesIO(_EMPTY))
+        for name, data in attestation.files.items():
+            repository.upload(name, _describe(name, data), io.BytesIO(data))
+        manifests += _manifests(image, attestation)
+    folders = {attestation.folder for attestation in new}
+    add_referrers(repository, image.digest, manifests, lambda entry: annotation(entry, _FOLDER) in folders)
+    return len(new)
+
+
+def pull_attestations(repository: Repository, digest: str, held: Sequence[Attestation]) -> list[Attestation]:
+    """Each signer's latest. One that equals something in `held` is not downloaded again."""
+    entries = _newest(list_referrers(repository, digest))
+    if len(entries) > limits.MAX_SIGNERS:
+        raise MalformedError(f"{repository.reference} is over the limit of {limits.MAX_SIGNERS} signers")
+    known = {content_digest(attestation): attestation for attestation in held}
+    attestations: list[Attestation] = []
+    budget = limits.MAX_ATTESTATION_BYTES
+    for entry in entries:
+        try:
+            attestation = known.get(annotation(entry, _CONTENT)) or _download(repository, entry, budget)
+        except MalformedError as error:
+            progress.warn(f"passed over an attestation in {repository.reference.origin}: {error.message}")
+            continue
+        budget -= sum(map(len, attestation.files.values()))
+        attestations.append(attestation)
+    return attestations
+
+
+def _newest(entries: Sequence[Entry]) -> list[Entry]:
+    """Signing an unchanged image every night must not pile up, so only a folder's last push counts."""
+    ours = [entry for entry in entries if annotation(entry, _FOLDER) and not annotation(entry, _PREDICATE)]
+    by_age = sorted(ours, key=lambda entry: annotation(entry, _CREATED))
+    return list({annotation(entry, _FOLDER): entry for entry in by_age}.values())
+
+
+def _download(repository: Repository, entry: Entry, budget: int) -> Attestation:
+    raw = repository.get_manifest(Descriptor.parse(entry, "its entry").digest)
+    if raw is None:
+        raise MalformedError("its manifest has been deleted")
+    document = parse_object(raw, _WHAT)
+    if document.get("artifactType") != ATTESTATION_TYPE:
+        raise MalformedError("it is of a type that this envbuild does not know")
+    layers = member(document, "layers", list, _WHAT)
+    blobs = {member(member(each, "annotations", dict, _WHAT), TITLE, str, _WHAT): each for each in layers}
+    descriptors = {name: Descriptor.parse(layer, _WHAT) for name, layer in blobs.items()}
+    if not 0 < len(blobs) <= limits.MAX_ATTESTATION_FILES or sum(d.size for d in descriptors.values()) > budget:
+        raise MalformedError("it is empty, or over the limit on the number or size of files")
+    folder = Attestation(annotation(entry, _FOLDER), dict.fromkeys(blobs, b"")).folder  # checks every name
+    return Attestation(folder, {name: repository.read_blob(name, blob) for name, blob in descriptors.items()})
+
+
+def _manifests(image: Manifest, attestation: Attestation) -> list[dict[str, Any]]:
+    created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    common = {_CREATED: created, _FOLDER: attestation.folder, _CONTENT: content_digest(attestation)}
+
+    def manifest(kind: str, names: Sequence[str], annotations: Mapping[str, str]) -> dict[str, Any]:
+        return {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "artifactType": kind,
+            "config": _EMPTY_CONFIG.to_json(),
+            "layers": [_describe(n, attestation.files[n]).to_json() | {"annotations": {TITLE: n}} for n in names],
+            "subject": Descriptor(MANIFEST_TYPE, image.digest, len(image.raw)).to_json(),
+            "annotations": {**common, **annotations},
+        }
+
+    bundles = [
+        manifest(_BUNDLE_TYPE, [name], {"dev.sigstore.bundle.content": "dsse-envelope", _PREDICATE: predicate})
+        for name, predicate in _PREDICATES.items()
+        if name in attestation.files
+    ]
+    return [*bundles, manifest(ATTESTATION_TYPE, sorted(attestation.files), {})]
+
+
+def _describe(name: str, data: bytes) -> Descriptor:
+    return Descriptor(_BUNDLE_TYPE if name in _PREDICATES else _FILE_TYPE, digest_bytes(data), len(data))

@@ -1,0 +1,88 @@
+"""The manifests that refer to an image: through the referrers API, or else in an index under the fallback tag."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from envbuild_core.digests import canonical_json, digest_bytes
+from envbuild_core.documents import member, parse_object
+from envbuild_core.errors import MalformedError, NetworkError
+from envbuild_core.manifest import MANIFEST_TYPE
+from envbuild_core.registry import limits_sign as limits
+from envbuild_core.registry.connection import TransientError
+from envbuild_core.registry.repository import INDEX_TYPE, Repository
+
+Entry = dict[str, Any]
+"""A referrer's descriptor, with its artifact type and annotations."""
+
+_WHAT = "the registry's list of referrers"
+_NO_API = (400, 404, 405, 406, 501)
+
+
+def list_referrers(repository: Repository, digest: str) -> list[Entry]:
+    """A registry that has gained the API may still hold earlier referrers under the tag, so both are read."""
+    return _from_api(repository, digest) + _from_tag(repository, digest)
+
+
+def add_referrers(
+    repository: Repository, digest: str, manifests: Sequence[dict[str, Any]], outdated: Callable[[Entry], bool]
+) -> None:
+    """Store manifests whose subject is `digest`. Where the tag lists them, `outdated` entries are dropped from it."""
+    unlisted = []
+    for manifest in manifests:
+        raw = canonical_json(manifest)
+        if "OCI-Subject" not in repository.put_manifest(digest_bytes(raw), raw):
+            descriptor = {"mediaType": MANIFEST_TYPE, "digest": digest_bytes(raw), "size": len(raw)}
+            unlisted.append(descriptor | {key: manifest[key] for key in ("artifactType", "annotations")})
+
+    def attempt() -> None:
+        kept = [entry for entry in _from_tag(repository, digest) if entry not in unlisted and not outdated(entry)]
+        index = {"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": kept + unlisted}
+        repository.put_manifest(_tag(digest), canonical_json(index), INDEX_TYPE)
+        listed = _from_tag(repository, digest)
+        if any(entry not in listed for entry in unlisted):
+            raise TransientError(f"another push keeps replacing the tag {_tag(digest)}")
+
+    if unlisted:
+        repository.retrying(attempt)
+
+
+def annotation(entry: Entry, name: str) -> str:
+    annotations = entry.get("annotations")
+    value = annotations.get(name) if isinstance(annotations, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def _from_api(repository: Repository, digest: str) -> list[Entry]:
+    entries: list[Entry] = []
+    url: str | None = f"referrers/{digest}"
+
+    def read_page() -> str | None:
+        with repository.request("GET", url or "", accept=(200, *_NO_API), headers={"Accept": INDEX_TYPE}) as response:
+            if response.status_code != 200 or not response.headers.get("Content-Type", "").startswith(INDEX_TYPE):
+                if entries:
+                    raise NetworkError(f"{_WHAT} breaks off")
+                return None
+            entries.extend(_entries(repository.read(response, limits.MAX_REGISTRY_REPLY_BYTES)))
+            following = response.links.get("next")
+            return repository.location(response, following["url"]) if following else None
+
+    for _ in range(limits.MAX_REFERRER_PAGES):
+        if not (url := repository.retrying(read_page)):
+            return entries
+    raise MalformedError(f"{_WHAT} is over the limit of {limits.MAX_REFERRER_PAGES} pages")
+
+
+def _from_tag(repository: Repository, digest: str) -> list[Entry]:
+    raw = repository.get_manifest(_tag(digest), limits.MAX_REGISTRY_REPLY_BYTES)
+    return [] if raw is None else _entries(raw)
+
+
+def _entries(raw: bytes) -> list[Entry]:
+    document = parse_object(raw, _WHAT)
+    if document.get("manifests", ()) is None:  # how some registries write an empty list
+        return []
+    return [entry for entry in member(document, "manifests", list, _WHAT) if isinstance(entry, dict)]
+
+
+def _tag(digest: str) -> str:
+    return digest.replace(":", "-")

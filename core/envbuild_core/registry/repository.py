@@ -1,0 +1,102 @@
+"""A repository's blobs and manifests. Nothing that is fetched by digest is handed on before it matches that digest."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from typing import IO
+from urllib.parse import urlsplit
+
+from envbuild_core import limits, progress
+from envbuild_core.digests import digest_bytes, is_digest
+from envbuild_core.errors import DigestMismatchError
+from envbuild_core.manifest import MANIFEST_TYPE, Descriptor
+from envbuild_core.registry.connection import Connection, TransientError
+from envbuild_core.units import format_size
+
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+
+# Docker's types are accepted only so that a container image is reported as one, rather than as missing.
+_DOCKER = "application/vnd.docker.distribution.manifest"
+_ACCEPT = f"{MANIFEST_TYPE}, {INDEX_TYPE}, {_DOCKER}.v2+json, {_DOCKER}.list.v2+json"
+_REPORT_BYTES = 8 * limits.MIB
+
+
+class Repository(Connection):
+    def get_manifest(self, name: str, limit: int = limits.MAX_MANIFEST_BYTES) -> bytes | None:
+        """The manifest with this tag or digest, or None."""
+
+        def attempt() -> bytes | None:
+            with self.request("GET", f"manifests/{name}", accept=(200, 404), headers={"Accept": _ACCEPT}) as response:
+                return None if response.status_code == 404 else self.read(response, limit)
+
+        raw = self.retrying(attempt)
+        if raw is not None and is_digest(name) and digest_bytes(raw) != name:
+            raise self._corrupt(f"the manifest {name}")
+        return raw
+
+    def put_manifest(self, name: str, raw: bytes, media_type: str = MANIFEST_TYPE) -> Mapping[str, str]:
+        """Store a manifest under a tag or its digest, and give the reply's headers."""
+
+        def attempt() -> Mapping[str, str]:
+            headers = {"Content-Type": media_type}
+            with self.request("PUT", f"manifests/{name}", accept=(200, 201), headers=headers, body=raw) as response:
+                return response.headers
+
+        headers = self.retrying(attempt)
+        if headers.get("Docker-Content-Digest", digest_bytes(raw)) != digest_bytes(raw):
+            raise DigestMismatchError(f"{self.reference.registry} altered a manifest, which breaks its signatures")
+        return headers
+
+    def upload(self, name: str, blob: Descriptor, content: IO[bytes]) -> bool:
+        """Send a blob unless the repository has it, and say whether it was sent."""
+
+        def attempt() -> bool:
+            with self.request("HEAD", f"blobs/{blob.digest}", accept=(200, 404)) as response:
+                if response.status_code == 200:
+                    return False
+            progress.detail(f"{name}, {format_size(blob.size)}")
+            with self.request("POST", "blobs/uploads/", accept=(202,), body=b"") as response:
+                url = self.location(response, response.headers.get("Location", ""))
+            url += f"{'&' if urlsplit(url).query else '?'}digest={blob.digest}"
+            headers = {"Content-Type": "application/octet-stream"}
+            self.request("PUT", url, accept=(201,), headers=headers, body=content if blob.size else b"").close()
+            return True
+
+        return self.retrying(attempt)
+
+    def download(self, name: str, blob: Descriptor, target: IO[bytes]) -> None:
+        """Stream a blob into the empty file `target`. A transfer that is cut short goes on from where it stopped."""
+        digest = hashlib.sha256()
+
+        def attempt() -> None:
+            nonlocal digest
+            headers = {"Range": f"bytes={target.tell()}-"} if target.tell() else {}
+            with self.request("GET", f"blobs/{blob.digest}", accept=(200, 206), headers=headers) as response:
+                if response.status_code == 200:
+                    digest = hashlib.sha256()
+                    target.seek(0)
+                    target.truncate()
+                for chunk in self.chunks(response):
+                    if target.tell() + len(chunk) > blob.size:
+                        raise self._corrupt(name)
+                    digest.update(chunk)
+                    target.write(chunk)
+                    if target.tell() // _REPORT_BYTES != (target.tell() - len(chunk)) // _REPORT_BYTES:
+                        progress.detail(f"{name}, {format_size(target.tell())} of {format_size(blob.size)}")
+            if target.tell() < blob.size:
+                raise TransientError(f"{self.reference.registry} sent only a part of {name}")
+
+        self.retrying(attempt)
+        if f"sha256:{digest.hexdigest()}" != blob.digest:
+            raise self._corrupt(name)
+
+    def read_blob(self, name: str, blob: Descriptor) -> bytes:
+        buffer = io.BytesIO()
+        self.download(name, blob, buffer)
+        return buffer.getvalue()
+
+    def _corrupt(self, name: str) -> DigestMismatchError:
+        return DigestMismatchError(
+            f"{name} from {self.reference.origin} does not match its digest",
+            hint="nothing was kept; the registry's copy, or a proxy's, is damaged",
+        )

@@ -1,0 +1,160 @@
+"""Whole images, to a registry and from one into the store."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from envbuild_core import limits, progress
+from envbuild_core.attestations import Attestation
+from envbuild_core.digests import digest_file, short
+from envbuild_core.documents import member, parse_object
+from envbuild_core.errors import EnvbuildError, EvidenceError, InputError, MalformedError
+from envbuild_core.files import locked, open_regular, write_atomic
+from envbuild_core.image import Image, read_manifest
+from envbuild_core.manifest import CONFIG, MANIFEST, Descriptor, Manifest
+from envbuild_core.registry.attestations import content_digest, pull_attestations, push_attestations
+from envbuild_core.registry.reference import Reference
+from envbuild_core.registry.repository import Repository
+from envbuild_core.store import Store
+
+_PULLED = "pulled.json"
+"""Beside a stored image: for each repository, the content digests of the attestations that came from it."""
+
+
+def push_image(image: Image, attestations: Sequence[Attestation], reference: Reference) -> int:
+    """Give the bytes of layers that had to be sent. The tag moves last, so it never names an image without signers."""
+    if reference.digest not in (None, image.digest):
+        raise InputError(f"the image is {image.digest}, not {reference.digest}", hint="name a tag instead")
+    image.check_chunks()
+    sent = 0
+    with Repository(reference, write=True) as repository:
+        for name, blob in _blobs(image.manifest).items():
+            with open_regular(image.folder / name) as file:
+                sent += blob.size if repository.upload(name, blob, file) else 0
+        repository.put_manifest(image.digest, image.manifest.raw)
+        push_attestations(repository, image.manifest, attestations)
+        if reference.tag:
+            repository.put_manifest(reference.tag, image.manifest.raw)
+    return sent
+
+
+@contextmanager
+def pull_image(reference: Reference, store: Store, *, repair: bool) -> Iterator[str]:
+    """Bring an image and its attestations into the store, and give its digest, kept from `gc` during the block.
+
+    The tag is resolved once. Nothing is stored until everything has arrived and matches. With `repair`, a copy that
+    the store already has is hashed, and mended if it is damaged.
+    """
+    with ExitStack() as stack:
+        with Repository(reference, write=False) as repository:
+            manifest = _resolve(repository)
+            digest = manifest.digest
+            stored = _hold(stack, store, digest)
+            held = store.attestations(digest) if stored else []
+            attestations = pull_attestations(repository, digest, held)
+            if not stored or (repair and not _is_intact(store, digest)):
+                with store.home.scratch() as scratch, progress.step(f"Pulling {reference}"):
+                    _download(repository, manifest, store, scratch)
+                    stack.enter_context(store.add(scratch))
+        _refresh(store, digest, reference.origin, attestations)
+        yield digest
+
+
+def _blobs(manifest: Manifest) -> dict[str, Descriptor]:
+    return {CONFIG: manifest.config, **manifest.layers}
+
+
+def _resolve(repository: Repository) -> Manifest:
+    reference = repository.reference
+    raw = repository.get_manifest(reference.digest or reference.tag or "")
+    if raw is None:
+        raise InputError(f"{reference} does not exist", hint="check the repository and the tag")
+    try:
+        return Manifest.parse(raw)
+    except MalformedError as error:
+        raise MalformedError(f"{reference}: {error.message}", hint="only `envbuild push` makes such images") from None
+
+
+def _hold(stack: ExitStack, store: Store, digest: str) -> Path | None:
+    with suppress(InputError):
+        return stack.enter_context(store.keep(digest))
+    return None
+
+
+def _is_intact(store: Store, digest: str) -> bool:
+    with suppress(EvidenceError), store.open(digest) as image:
+        image.check_chunks()
+        return image.digest == digest
+    return False
+
+
+def _download(repository: Repository, manifest: Manifest, store: Store, target: Path) -> None:
+    local = _local_blobs(store)
+    for name, blob in _blobs(manifest).items():
+        if not any(_copy_if_right(source, blob, target / name) for source in local.get(blob.digest, ())):
+            with (target / name).open("wb") as file:
+                repository.download(name, blob, file)
+    (target / MANIFEST).write_bytes(manifest.raw)
+    with Image(target) as image:
+        image.check_chunks()
+
+
+def _local_blobs(store: Store) -> dict[str, list[Path]]:
+    """Where the store claims to have each blob. Images often share a kernel and an initrd."""
+    found: dict[str, list[Path]] = {}
+    for folder in map(store.folder, store.digests()):
+        with suppress(EnvbuildError):
+            for name, blob in _blobs(Manifest.parse(read_manifest(folder))).items():
+                found.setdefault(blob.digest, []).append(folder / name)
+    return found
+
+
+def _copy_if_right(source: Path, blob: Descriptor, target: Path) -> bool:
+    try:
+        shutil.copyfile(source, target)
+    except FileNotFoundError:  # `gc` took it meanwhile
+        return False
+    return digest_file(target) == blob.digest
+
+
+def _refresh(store: Store, digest: str, origin: str, offered: Sequence[Attestation]) -> None:
+    """What `origin` offers takes the place of what it offered before. Attestations from elsewhere are left alone."""
+    if not offered:
+        return
+    record = store.folder(digest) / _PULLED
+    with locked(store.home.lock_file("attestations")):
+        origins = _read_record(record)
+        held = {content_digest(attestation): attestation for attestation in store.attestations(digest)}
+        wanted = {content_digest(attestation): attestation for attestation in offered}
+        before = set(origins.get(origin, ()))
+        elsewhere = {key for other, keys in origins.items() if other != origin for key in keys}
+        own = held.keys() - before - elsewhere
+        stale = before - wanted.keys() - elsewhere
+        if wanted.keys() <= held.keys() and before == wanted.keys() - own:
+            return
+        _check_room([each for key, each in (held | wanted).items() if key not in stale], digest)
+
+        def remember(keys: set[str]) -> None:
+            write_atomic(record, json.dumps({**origins, origin: sorted(keys - own)}).encode())
+
+        remember(before | wanted.keys())
+        for number, attestation in enumerate(wanted.values(), start=1):
+            outdated = [each.folder for each in store.attestations(digest) if content_digest(each) in stale]
+            replaced = [name for name in outdated if name == attestation.folder or number == len(wanted)]
+            store.attach(digest, attestation, supersedes=replaced)
+        remember(set(wanted))
+
+
+def _read_record(path: Path) -> dict[str, list[str]]:
+    if not path.exists():
+        return {}
+    document = parse_object(path.read_bytes(), str(path))
+    return {origin: member(document, origin, list, str(path)) for origin in document}
+
+
+def _check_room(attestations: Sequence[Attestation], digest: str) -> None:
+    size = sum(len(data) for attestation in attestations for data in attestation.files.values())
+    if len(attestations) > limits.MAX_SIGNERS or size > limits.MAX_ATTESTATION_BYTES:
+        raise MalformedError(f"with the registry's, the attestations of {short(digest)} would be over their limit")
