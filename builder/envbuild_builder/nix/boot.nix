@@ -1,0 +1,12 @@
+# The uncompressed kernel, and the initrd that puts the root under dm-verity.
+{ lib, guest, step, debs, ... }:
+let
+  kernel = step "kernel" ./scripts/kernel.sh { deb = builtins.head (debs "kernel"); };
+in
+{
+  vmlinux = "${kernel}/vmlinux";
+  initrd = step "initrd" ./scripts/initrd.sh {
+    modules = "${kernel}/modules";
+    files = lib.source "envbuild-initrd-files" (guest + "/initrd");
+  };
+}

@@ -1,0 +1,42 @@
+# Every download is a fixed-output derivation named by its hash, so a store that has the file needs no mirror.
+{ lib, lock, mirrors, busybox }:
+let
+  quote = builtins.replaceStrings [ "%" " " "#" "?" "+" ] [ "%25" "%20" "%23" "%3F" "%2B" ];
+
+  download = artifact:
+    derivation {
+      name = artifact.sha256;
+      builder = "builtin:fetchurl";
+      system = "builtin";
+      url = "${mirrors.${artifact.registry} or "file:///no-mirror-given-for-${artifact.registry}"}/${quote artifact.path}";
+      outputHash = artifact.sha256;
+      outputHashAlgo = "sha256";
+      outputHashMode = "flat";
+      preferLocalBuild = true;
+      allowSubstitutes = false;
+      impureEnvVars = [ "http_proxy" "https_proxy" "all_proxy" "no_proxy" ];
+    };
+
+  withRole = role: builtins.filter (artifact: builtins.elem role artifact.roles) lock.debian.artifacts;
+
+  # The busybox inside its locked package. The hash decides the result, whichever program takes it out.
+  seed = derivation {
+    name = "envbuild-seed";
+    inherit (lib) system;
+    builder = if busybox == null then "/bin/sh" else busybox;
+    args = lib.optional (busybox != null) "sh" ++ [ "-eu" ./scripts/seed.sh ];
+    deb = download (builtins.head (builtins.filter (artifact: artifact.name == "busybox-static") (withRole "tools")));
+    outputHash = lock.debian.seed;
+    outputHashAlgo = "sha256";
+    outputHashMode = "recursive";
+    preferLocalBuild = true;
+    allowSubstitutes = false;
+  };
+
+  artifacts = builtins.concatMap (section: section.artifacts or [ ]) (builtins.attrValues lock);
+in
+{
+  inherit download seed withRole;
+  debs = role: map download (withRole role);
+  all = { inherit seed; } // builtins.listToAttrs (map (each: { name = each.sha256; value = download each; }) artifacts);
+}

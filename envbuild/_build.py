@@ -1,0 +1,42 @@
+"""`envbuild.build`: hands the runtime's guest files to the builder."""
+
+import os
+from pathlib import Path
+
+import envbuild_runtime
+from envbuild_builder.build import BuiltImage, build_image
+from envbuild_builder.spec import find_specs, load_spec
+from envbuild_core.digests import is_digest
+from envbuild_core.errors import InputError
+from envbuild_core.home import Home
+
+__all__ = ["BuiltImage", "build", "export_sources"]
+
+GUEST = Path(envbuild_runtime.__file__).with_name("guest")
+
+
+def build(
+    spec: str | os.PathLike[str] | None = None,
+    *,
+    check: bool = False,
+    expect: str | None = None,
+    trust_cache: bool = True,
+) -> BuiltImage:
+    """Build the image of a locked spec, by default `./envbuild.toml`, and put it in the store under the spec's name.
+
+    `check` builds it once more from the downloads and compares. `expect` is the digest that it must have.
+    Without `trust_cache`, nothing that a binary cache or a remote builder made is used.
+    """
+    if expect is not None and not is_digest(expect):
+        raise InputError(f"{expect!r} is not a digest", hint="write sha256: and 64 hex digits")
+    paths = find_specs(None if spec is None else Path(spec))
+    if len(paths) > 1:
+        raise InputError(f"there are {len(paths)} specs in {paths[0].parent}", hint=f"name one, such as {paths[0]}")
+    return build_image(load_spec(paths[0]), GUEST, Home.current(), check=check, expect=expect, trust_cache=trust_cache)
+
+
+def export_sources(digest: str, target: Path) -> None:
+    """Write the spec, the lock, the local files and every download of an image built here to the new folder."""
+    from envbuild_builder.sources import write_sources
+
+    write_sources(digest, target, GUEST, Home.current())
