@@ -17,7 +17,7 @@ DEFAULT_SPEC = "envbuild.toml"
 KEYS = {
     "": ("name", "setup", "debian", "python", "npm", "nix", "models", "files", "env", "sandbox"),
     "debian": ("release", "packages", "build_packages", "documentation"),
-    "python": ("version", "packages", "from", "groups", "extras"),
+    "python": ("version", "packages", "from", "groups", "extras", "build_packages"),
     "npm": ("packages", "from", "allow_scripts"),
     "nix": ("packages",),
     "models": ("huggingface", "revision", "include", "file", "path"),
@@ -72,6 +72,8 @@ class Python:
     """The file that `from` names."""
     groups: tuple[str, ...]
     extras: tuple[str, ...]
+    build_packages: tuple[str, ...]
+    """Added to the build requirements of every source distribution."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +186,8 @@ def _python(table: Table) -> Python:
         if table.strings(stray[0]) != ("dev",):
             raise table.error(stray[0], "needs a project to take them from", 'add from = "pyproject.toml"')
     groups = table.each("groups", _label) if "groups" in table else ("dev",)
-    return Python(table.each("packages", _line), _source(table), _sorted(groups), _sorted(table.each("extras", _label)))
+    packages, build_packages = (table.each(key, _line) for key in ("packages", "build_packages"))
+    return Python(packages, _source(table), _sorted(groups), _sorted(table.each("extras", _label)), build_packages)
 
 
 def _npm(table: Table) -> Npm:
