@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs the envbuild of this action's own revision, with every dependency checked against its hash.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+project=$here/../../..
+prefix=$RUNNER_TEMP/envbuild
+
+packages=(nix-bin debian-archive-keyring python3-venv)
+if [ "${WITH_QEMU:-false}" = true ]; then
+  packages+=(qemu-system-x86 bubblewrap)
+fi
+sudo apt-get update -qq
+sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
+"$here/user-namespaces.sh"
+
+python3 -m venv "$prefix/venv"
+pip=("$prefix/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps)
+"${pip[@]}" --require-hashes -r "$project/requirements/runtime.txt"
+"${pip[@]}" --no-build-isolation "$project"
+
+# Only envbuild goes on PATH, so that the job's own python stays what it was.
+mkdir -p "$prefix/bin"
+ln -sf "$prefix/venv/bin/envbuild" "$prefix/bin/"
+echo "$prefix/bin" >>"$GITHUB_PATH"
