@@ -19,10 +19,12 @@ class Index:
                 raise MalformedError(f"the tree is over the limit of {limits.MAX_TREE_ENTRIES:,} files")
         self.paths = sorted(self.entries)
 
-    def below(self, folder: str) -> Iterator[Entry]:
-        """Everything in a folder other than the root, at any depth."""
-        start, end = bisect_left(self.paths, folder + "/"), bisect_left(self.paths, folder + "0")
-        return (self.entries[path] for path in self.paths[start:end])
+    def starting(self, prefix: str) -> Iterator[Entry]:
+        """Every entry whose path starts with `prefix`, in order."""
+        for position in range(bisect_left(self.paths, prefix), len(self.paths)):
+            if not self.paths[position].startswith(prefix):
+                return
+            yield self.entries[self.paths[position]]
 
     def find(self, path: str, *, follow: bool = False) -> Entry | None:
         """The entry that `path` names once the links among its folders are followed, never leaving the tree."""

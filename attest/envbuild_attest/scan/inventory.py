@@ -38,6 +38,8 @@ class Package:
     source: str = ""
     """For a Debian package, the source package that advisories name."""
     source_version: str = ""
+    distro: str = ""
+    """For a Debian package, its release, such as `debian-13`."""
     description: str = ""
     supplier: str = ""
     licenses: tuple[str, ...] = ()
@@ -63,6 +65,7 @@ class Package:
 class ModelCard:
     """What the hub said of a model's repository when it was locked."""
 
+    purl: str = ""
     repository: str = ""
     revision: str = ""
     license: str = ""

@@ -1,6 +1,6 @@
 """Bounds on what the scanner and the advisory importer read."""
 
-from envbuild_core.limits import GIB, KIB, MIB
+from envbuild_core.limits import GIB, MIB
 
 # File trees
 MAX_TREE_ENTRIES = 2_000_000
@@ -17,13 +17,14 @@ MAX_ARCHIVE_MEMBERS = 500_000
 MAX_ARCHIVE_INDEX_BYTES = 8 * MIB  # a zip's directory, or one tar header
 MAX_UNPACKED_BYTES = 2 * GIB  # plus MAX_UNPACKED_RATIO times the file's size
 MAX_UNPACKED_RATIO = 100
-MAX_DECOMPRESSOR_BYTES = 128 * MIB  # the windows of all open decompressors together
+MAX_WINDOW_BYTES = 128 * MIB  # what one xz or zstd stream may ask its reader to hold
 MAX_ARRAY_HEADER_BYTES = 1 * MIB
-MAX_PICKLE_OPCODES = 5_000_000  # plus one for each byte of the file
+MAX_PICKLE_OPCODES = 5_000_000  # plus MAX_PICKLE_OPCODE_RATIO for each byte of the file
+MAX_PICKLE_OPCODE_RATIO = 10
 MAX_PICKLE_STACK = 4_000_000
 MAX_PICKLE_IMPORTS = 10_000
 MAX_PICKLE_MEMO = 200_000  # entries whose value or odd index must be remembered
-MAX_PICKLE_NAME_BYTES = KIB // 4
+MAX_PICKLE_NAME_BYTES = 200
 
 # Advisories
 MAX_ADVISORY_BYTES = 32 * MIB

@@ -1,0 +1,134 @@
+"""From a tree of files to its inventory."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from envbuild_attest.scan.cataloguers.cards import read_cards
+from envbuild_attest.scan.cataloguers.system import BOOT_LAYERS, read_system
+from envbuild_attest.scan.contents import Content, read_contents
+from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.inventory import File, Inventory, Model, ModelCard, Package, pack
+from envbuild_attest.scan.models.sighting import Sighting
+from envbuild_attest.scan.ownership import Ownership
+from envbuild_attest.scan.tree import Entry, FileTree
+
+
+def scan_tree(tree: FileTree, *, previous: Inventory | None = None, changed: Collection[str] = ()) -> Inventory:
+    """With the `previous` inventory of the same tree, only package records and new or `changed` files are read."""
+    if previous is None:
+        return catalogue(Index(tree))
+    boot = [package for package in previous.packages if package.location in BOOT_LAYERS]
+    return catalogue(Index(tree), boot, _unchanged(previous, frozenset(changed)))
+
+
+def catalogue(index: Index, boot: Iterable[Package] = (), known: Mapping[str, Content] | None = None) -> Inventory:
+    system = read_system(index)
+    ownership = Ownership(index, system)
+    with_md5 = {path for path, recorded in ownership.recorded.items() if recorded.startswith("md5:")}
+    contents = {path: content for path, content in (known or {}).items() if content.md5 or path not in with_md5}
+    unread = [entry for entry in index.entries.values() if entry.kind == "file" and entry.path not in contents]
+    contents |= read_contents(index.tree, unread, with_md5)
+
+    entries = [index.entries[path] for path in index.paths]
+    files = {entry.path: _file(entry, contents, ownership) for entry in entries if entry.kind != "dir"}
+    packages = {package.ref: package for package in (*_packages(ownership.packages, files.values()), *boot)}
+    return Inventory(
+        tree_digest=_digest(
+            f"{entry.path}\0{entry.kind} {entry.mode:o} {entry.uid} {entry.gid}\0"
+            f"{'' if entry.kind == 'dir' else files[entry.path].content}\0"
+            for entry in entries
+        ),
+        system=system,
+        packages=tuple(packages[ref] for ref in sorted(packages)),
+        models=tuple(_models(files.values(), contents, packages, read_cards(index))),
+        stray=pack(file for file in files.values() if _is_stray(file)),
+        accounted=pack(file for file in files.values() if not _is_stray(file)),
+    )
+
+
+def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, Content]:
+    sightings = {
+        path: Sighting(model.format, model.pickle, model.risk, frozenset(model.imports), model.reason)
+        for model in previous.models
+        for path in model.paths
+    }
+    return {
+        file.path: Content(file.content, file.md5, sightings.get(file.path))
+        for file in previous.files()
+        if file.kind == "file" and file.path not in changed
+    }
+
+
+def _file(entry: Entry, contents: Mapping[str, Content], ownership: Ownership) -> File:
+    owner, recorded = ownership.owners.get(entry.path), ownership.recorded.get(entry.path)
+    if entry.kind != "file":
+        return File(
+            entry.path,
+            "symlink" if entry.kind == "symlink" else "other",
+            entry.mode,
+            entry.target,
+            "",
+            owner,
+            bool(recorded),
+        )
+    sha256, md5, _ = contents[entry.path]
+    modified = bool(sha256) and recorded not in (None, f"sha256:{sha256}", f"md5:{md5}")
+    return File(entry.path, "file", entry.mode, sha256, md5, owner, modified)
+
+
+def _is_stray(file: File) -> bool:
+    return file.owner is None or file.modified or not file.content
+
+
+def _packages(packages: Mapping[str, Package], files: Iterable[File]) -> Iterator[Package]:
+    owned = defaultdict(list)
+    for file in files:
+        owned[file.owner].append(file)
+    for ref, package in packages.items():
+        own = owned[ref]
+        yield replace(
+            package,
+            depends=tuple(other for other in package.depends if other in packages),
+            digest=_digest(f"{file.path}\0{file.kind}\0{file.content}\0" for file in own) if own else "",
+            file_count=len(own),
+            modified=package.modified or any(file.modified for file in own),
+        )
+
+
+def _models(
+    files: Iterable[File],
+    contents: Mapping[str, Content],
+    packages: Mapping[str, Package],
+    cards: Mapping[str, ModelCard],
+) -> Iterator[Model]:
+    copies: dict[tuple[str, Sighting], list[File]] = defaultdict(list)
+    for file in files:
+        if file.kind == "file" and file.content and (sighting := contents[file.path].model):
+            copies[file.content, sighting].append(file)
+    for (sha256, sighting), same in copies.items():
+        owners = [packages[file.owner].purl for file in same if file.owner and not file.modified]
+        described = (cards[folder] for folder in sorted(cards, reverse=True) if _any_within(same, folder))
+        yield Model(
+            digest=f"sha256:{sha256}",
+            paths=tuple(file.path for file in same),
+            format=sighting.format,
+            pickle=sighting.pickle,
+            risk=sighting.risk,
+            imports=tuple(sorted(sighting.imports)),
+            reason=sighting.reason,
+            owner=owners[0] if len(owners) == len(same) else None,
+            card=next(described, None),
+        )
+
+
+def _any_within(files: Iterable[File], folder: str) -> bool:
+    return any(f"{file.path}/".startswith(f"{folder}/") for file in files)
+
+
+def _digest(records: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(record.encode(errors="surrogateescape"))
+    return f"sha256:{digest.hexdigest()}"

@@ -1,0 +1,34 @@
+"""Model cards, from the hub's metadata as the build recorded it."""
+
+from typing import Any
+
+from envbuild_attest.scan.cataloguers.licenses import license_names
+from envbuild_attest.scan.cataloguers.meta import as_list, objects, read_record
+from envbuild_attest.scan.cataloguers.records import is_word, line, lines, purl
+from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.inventory import ModelCard
+
+
+def read_cards(index: Index) -> dict[str, ModelCard]:
+    """By the file or folder that each describes."""
+    records = objects(read_record(index, "models"), "models")
+    return {
+        str(record.get("path")).rstrip("/"): _card(record) for record in records if is_word(record.get("repository"))
+    }
+
+
+def _card(record: dict[str, Any]) -> ModelCard:
+    repository, revision = record["repository"].strip("/"), line(record.get("revision"))
+    owner, _, name = repository.rpartition("/")
+    return ModelCard(
+        purl=purl("huggingface", name, revision, owner),
+        repository=repository,
+        revision=revision,
+        license=", ".join(license_names(as_list(record.get("license")))),
+        task=line(record.get("task")),
+        library=line(record.get("library")),
+        architecture=line(record.get("architecture")),
+        base_models=lines(as_list(record.get("base_model"))),
+        datasets=lines(as_list(record.get("datasets"))),
+        tags=lines(as_list(record.get("tags"))),
+    )
