@@ -1,0 +1,264 @@
+"""What a sandbox changed in its workspace: to look at, to keep for later, and to write back."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from envbuild_core import progress
+from envbuild_core.audit import AuditLog
+from envbuild_core.errors import EnvbuildError, HostError, InputError
+from envbuild_core.files import locked, replacing
+from envbuild_core.home import Home
+from envbuild_core.text import count, printable
+from envbuild_core.units import format_size
+from envbuild_runtime import limits_work as limits
+from envbuild_runtime.workspace import paths, record, rules
+from envbuild_runtime.workspace.content import Content, FileChange
+from envbuild_runtime.workspace.folder import Folder
+from envbuild_runtime.workspace.guest import Commits
+from envbuild_runtime.workspace.record import Delta, Origin, Progress
+from envbuild_runtime.workspace.rules import Refusal
+from envbuild_runtime.workspace.writeback import ConflictError, Writer
+
+_MOST_PATHS_LOGGED = 200
+
+
+@dataclass(frozen=True)
+class Applied:
+    written: tuple[str, ...]
+    """Paths that are now as the sandbox left them, deleted ones included."""
+    held: tuple[str, ...]
+    refused: tuple[Refusal, ...]
+    conflicts: tuple[str, ...]
+
+
+class Changes:
+    """True when there is anything to see. It stays usable after its sandbox has closed."""
+
+    def __init__(self, origin: Origin, delta: Delta, content: Content, *, home: Home, log: AuditLog) -> None:
+        self.origin = origin
+        self._delta = delta
+        self._content = content
+        self._home = home
+        self._log = log
+        self._folder = record.saved_folder(home) / origin.id
+        self._progress = Progress()
+
+    @property
+    def id(self) -> str:
+        return self.origin.id
+
+    @property
+    def files(self) -> tuple[FileChange, ...]:
+        """Every change that can be written, those that are held back included."""
+        return self._delta.files
+
+    @property
+    def refused(self) -> tuple[Refusal, ...]:
+        return self._delta.refused
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The first hundred new paths that did not come back because git ignores them."""
+        return self._delta.ignored
+
+    @property
+    def commits(self) -> Commits | None:
+        return self._delta.commits
+
+    @property
+    def applied(self) -> frozenset[str]:
+        """The paths that have been written so far, by any process."""
+        return self._refresh().applied
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it holds a file that was never written, or commits that were never taken out."""
+        done = self._refresh()
+        return any(each.path not in done.applied for each in self.files) or bool(self.commits and not done.bundled)
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.refused or self.commits)
+
+    def __repr__(self) -> str:
+        return f"<Changes {self.id}: {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        statuses = Counter(change.status for change in self.files)
+        parts = [f"{statuses[status]:,} {status}" for status in ("added", "modified", "deleted") if statuses[status]]
+        if held := sum(change.held is not None for change in self.files):
+            parts[-1] += f" ({held:,} held back)"
+        parts += [f"{len(self.refused):,} refused"] if self.refused else []
+        parts += [count(self.commits.count, "commit")] if self.commits else []
+        return ", ".join(parts) or "no changes"
+
+    @property
+    def patch(self) -> str:
+        """All of `files` as a patch for `git apply`, held-back ones too."""
+        pieces, size = [], 0
+        for piece in self.iter_patch():
+            pieces.append(piece)
+            size += len(piece)
+            if size > limits.MAX_PATCH_BYTES:
+                raise EnvbuildError(
+                    f"the patch is over the limit of {format_size(limits.MAX_PATCH_BYTES)}",
+                    hint="stream it with `iter_patch()` or `envbuild changes ID --patch`",
+                )
+        return "".join(pieces)
+
+    def iter_patch(self) -> Iterator[str]:
+        from envbuild_runtime.workspace.patch import render
+
+        for change in self.files:
+            yield from render(change, self._content)
+
+    def to_json(self) -> dict[str, Any]:
+        applied, commits = self.applied, self.commits
+        return {
+            "id": self.id,
+            "time": self.origin.time,
+            "workspace": self.origin.workspace,
+            **{key: self.origin.context.get(key) for key in ("sandbox", "image", "labels")},
+            "summary": self.summary,
+            "pending": self.is_pending,
+            "files": [
+                {"path": each.path, "status": each.status, "held": each.held, "applied": each.path in applied}
+                for each in self.files
+            ],
+            "refused": [asdict(refusal) for refusal in self.refused],
+            "ignored": list(self.ignored),
+            "commits": commits and {"count": commits.count, "refs": list(commits.refs)},
+        }
+
+    def save(self) -> None:
+        """Keep these for `envbuild changes` and `envbuild apply`."""
+        with self._locked():
+            self._save()
+
+    def apply(self, include: Iterable[str | os.PathLike[str]] = (), *, skip_conflicts: bool = False) -> Applied:
+        """Write the changes into the workspace, and of the held-back ones those that `include` names.
+
+        A file that the host changed meanwhile raises `ConflictError` and nothing is written, unless `skip_conflicts`.
+        """
+        named = {self._named(path) for path in ([include] if isinstance(include, str | os.PathLike) else include)}
+        if not self:
+            return Applied((), (), (), ())
+        try:
+            with self._locked():
+                self._save()
+                result = self._apply(named, skip_conflicts)
+        except OSError as error:
+            later = f"put that right, then run `envbuild apply {self.id}`" if self._folder.exists() else None
+            place = printable(str(error.filename or self.origin.workspace))
+            raise HostError(f"cannot write {place}: {error.strerror}", hint=later) from None
+        if result.held:
+            progress.warn(
+                f"held back, since the host would act on them: {paths.listed(result.held)}\n"
+                f"read them, then name each: envbuild apply {self.id} --include PATH"
+            )
+        if result.conflicts:
+            progress.warn(f"skipped, since the host changed them meanwhile: {paths.listed(result.conflicts)}")
+        for reason in sorted({refusal.reason for refusal in result.refused}):
+            progress.warn(f"refused {paths.listed([r.path for r in result.refused if r.reason == reason])}: {reason}")
+        return result
+
+    def write_bundle(self, path: str | os.PathLike[str]) -> None:
+        """Write the guest's commits as a file that `git fetch` reads."""
+        if self.commits is None:
+            raise InputError(f"changes {self.id} hold no commits")
+        try:
+            with replacing(Path(path)) as file:
+                file.writelines(self._content.pieces(self.commits.bundle))
+        except OSError as error:
+            raise HostError(f"cannot write {path}: {error.strerror}") from None
+        with self._locked():
+            self._advance(replace(self._refresh(), bundled=True))
+
+    def discard(self) -> None:
+        """Remove the saved copy, if there is one."""
+        with self._locked(), self._home.scratch() as bin_, suppress(FileNotFoundError):
+            self._refresh()
+            Writer(Folder(Path(self.origin.workspace)), self._content, self.id).clear_up(self.files)
+            self._folder.rename(bin_ / self.id)
+
+    def _locked(self) -> AbstractContextManager[None]:
+        name = hashlib.sha256(os.fsencode(self.origin.workspace)).hexdigest()[:16]
+        return locked(self._home.lock_file(f"workspace-{name}"))
+
+    def _refresh(self) -> Progress:
+        self._progress = record.read_progress(self._folder) or self._progress
+        return self._progress
+
+    def _advance(self, done: Progress) -> None:
+        self._progress = done
+        if self._folder.exists():
+            record.write_progress(self._folder, done)
+
+    def _save(self) -> None:
+        if self._folder.exists():
+            return
+        with self._home.scratch() as folder:
+            fd = os.open(folder / record.CONTENT, os.O_RDWR | os.O_CREAT, 0o600)
+            kept = Content(fd)
+            record.write_record(folder, self.origin, self._delta.moved(lambda s: kept.add(self._content.pieces(s))))
+            record.write_progress(folder, self._progress)
+            os.fsync(fd)
+            self._folder.parent.mkdir(exist_ok=True)
+            folder.rename(self._folder)
+        self._log.record("changes", changes=self.id, workspace=self.origin.workspace, summary=self.summary)
+
+    def _named(self, given: str | os.PathLike[str]) -> str:
+        path = os.path.normpath(given).removeprefix(self.origin.workspace + "/")
+        if refusal := next((each for each in self.refused if each.path == path), None):
+            raise InputError(f"{printable(path)} is never written back: {refusal.reason}")
+        if not any(paths.is_within(change.path, {path}) for change in self.files):
+            held = [change.path for change in self.files if change.held]
+            hint = f"held back: {paths.listed(held)}" if held else "nothing is held back"
+            raise InputError(f"changes {self.id} have no file or folder `{printable(path)}`", hint=hint)
+        return path
+
+    def _apply(self, named: set[str], skip_conflicts: bool) -> Applied:
+        root = Path(self.origin.workspace)
+        if not root.is_dir() or root.resolve() != root:
+            raise InputError(
+                f"the workspace {root} has gone or moved", hint=f"take a patch: envbuild changes {self.id} --patch"
+            )
+        host, done = Folder(root), self._refresh()
+        writer = Writer(host, self._content, self.id)
+        waiting = [change for change in self.files if change.path not in done.applied]
+        writer.clear_up(waiting)
+        refused = rules.refusals(waiting, self._content, host)
+        barred = {refusal.path for refusal in refused}
+        allowed = [change for change in waiting if change.path not in barred]
+        held = {c.path for c in allowed if (c.held or rules.why_held(c.path)) and not paths.is_within(c.path, named)}
+        plan = writer.plan(change for change in allowed if change.path not in held)
+        stopped = bool(plan.conflicts) and not skip_conflicts
+        written = [] if stopped else sorted(plan.done + [change.path for change in plan.removals + plan.writes])
+        result = Applied(tuple(written), tuple(sorted(held)), (*self.refused, *refused), tuple(plan.conflicts))
+        self._record(result)
+        if stopped:
+            hint = (
+                f"nothing was written; write the rest with `envbuild apply {self.id} --skip-conflicts`, "
+                f"or merge the output of `envbuild changes {self.id} --patch`"
+            )
+            raise ConflictError(plan.conflicts, hint)
+        writer.carry_out(plan, self._delta.removed_folders)
+        self._advance(replace(done, applied=done.applied | set(written)))
+        return result
+
+    def _record(self, result: Applied) -> None:
+        """Logged before the first write, so that no write goes unlogged."""
+        lists = {**vars(result), "refused": [refusal.path for refusal in result.refused]}
+        self._log.record(
+            "apply",
+            changes=self.id,
+            workspace=self.origin.workspace,
+            counts={name: len(items) for name, items in lists.items()},
+            **{name: items[:_MOST_PATHS_LOGGED] for name, items in lists.items()},
+        )

@@ -1,0 +1,21 @@
+"""What `gc` may do with saved changes: remove those that were used up, and never one that is pending."""
+
+from envbuild_core.home import Home
+from envbuild_core.upkeep import Garbage, disk_usage
+from envbuild_runtime.workspace import record, saved
+
+
+def collect(home: Home, dry_run: bool = False) -> list[Garbage]:
+    garbage = []
+    for changes in saved.every(home):
+        if not changes.is_pending:
+            garbage.append(Garbage("changes", changes.id, disk_usage(record.saved_folder(home) / changes.id)))
+            if not dry_run:
+                changes.discard()
+    return garbage
+
+
+def images_in_use(home: Home) -> set[str]:
+    """The digests of the images whose sandboxes left changes that are still pending."""
+    images = (changes.origin.context.get("image") for changes in saved.every(home) if changes.is_pending)
+    return {image for image in images if isinstance(image, str)}

@@ -1,0 +1,175 @@
+"""Writes changes into the host's folder.
+
+Every new file is first written in full under a temporary name, and only then is anything renamed or removed. A full
+disk therefore changes nothing. After a crash each file is the old one or the new one, and a file that is already the
+new one counts as done, so the next run finishes the job.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from envbuild_core.errors import EnvbuildError
+from envbuild_core.text import count
+from envbuild_runtime.workspace import paths
+from envbuild_runtime.workspace.content import Content, FileChange, Version
+from envbuild_runtime.workspace.folder import Folder, inherit_owner
+
+
+class ConflictError(EnvbuildError):
+    """The host changed files that the sandbox changed too."""
+
+    def __init__(self, conflicts: Sequence[str], hint: str | None = None) -> None:
+        changed = count(len(conflicts), "file")
+        super().__init__(f"the host changed {changed} since the sandbox got them: {paths.listed(conflicts)}", hint=hint)
+        self.paths = tuple(conflicts)
+
+
+@dataclass
+class Plan:
+    done: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    removals: list[FileChange] = field(default_factory=list)
+    writes: list[FileChange] = field(default_factory=list)
+    found: dict[str, os.stat_result | None] = field(default_factory=dict)
+    """What was at each path when it was judged."""
+
+
+class Writer:
+    def __init__(self, host: Folder, content: Content, changes_id: str) -> None:
+        self._host = host
+        self._content = content
+        self._id = changes_id
+
+    def plan(self, changes: Iterable[FileChange]) -> Plan:
+        plan = Plan()
+        removed: set[str] = set()
+        for change in sorted(changes, key=lambda change: change.new is not None):
+            path = change.path
+            found = plan.found[path] = self._host.stat(path)
+            is_folder = found is not None and stat.S_ISDIR(found.st_mode)
+            new = change.written
+            if self._holds(path, found, new) or (new is None and is_folder):
+                plan.done.append(path)
+            elif new is None and self._holds(path, found, change.old):
+                plan.removals.append(change)
+                removed.add(path)
+            elif self._has_room(path, found, removed) if change.old is None else self._holds(path, found, change.old):
+                plan.writes.append(change)
+            else:
+                plan.conflicts.append(path)
+        plan.conflicts.sort()
+        return plan
+
+    def carry_out(self, plan: Plan, removed_folders: Sequence[str]) -> None:
+        try:
+            staged = [self._stage(change, plan.found[change.path]) for change in plan.writes]
+            for change in plan.removals + plan.writes:
+                self._check_unchanged(change.path, plan.found[change.path])
+            for change in plan.removals:
+                folder, name = paths.split(change.path)
+                with self._host.opened(folder) as fd:
+                    os.unlink(name, dir_fd=fd)
+            for change, place in zip(plan.writes, staged, strict=True):
+                self._put(change.path, place, plan.found[change.path])
+        except BaseException:
+            self.clear_up(plan.writes)
+            raise
+        for folder in sorted(removed_folders, reverse=True):
+            if not paths.is_in_git(folder):
+                with suppress(OSError):
+                    self._remove_folder(folder)
+        touched = {folder for change in plan.removals + plan.writes for folder in paths.parents(change.path)}
+        for folder in touched:
+            with suppress(OSError), self._host.opened(folder) as fd:
+                os.fsync(fd)
+
+    def clear_up(self, changes: Iterable[FileChange]) -> None:
+        """Remove the temporary files that an earlier try left."""
+        for folder in {folder for change in changes for folder in paths.parents(change.path)}:
+            for name in self._host.names(folder):
+                if name.startswith(f".envbuild-{self._id}-"):
+                    with suppress(OSError), self._host.opened(folder) as fd:
+                        os.unlink(name, dir_fd=fd)
+
+    def _holds(self, path: str, found: os.stat_result | None, version: Version | None) -> bool:
+        if found is None or version is None:
+            return found is None and version is None
+        if found.st_size != version.span.size:
+            return False
+        if version.is_link:
+            return self._host.link_target(path) == os.fsdecode(self._content.read(version.span))
+        if not stat.S_ISREG(found.st_mode) or found.st_mode & 0o777 != version.mode:
+            return False
+        with suppress(OSError), self._host.open(path) as file:
+            return all(file.read(len(piece)) == piece for piece in self._content.pieces(version.span))
+        return False
+
+    def _has_room(self, path: str, found: os.stat_result | None, removed: set[str]) -> bool:
+        """Whether nothing is in the way of a new file once `removed` has gone."""
+        if found is not None:
+            return self._empties(path, removed)
+        for folder in paths.parents(path):
+            if (above := self._host.stat(folder)) is not None:
+                return stat.S_ISDIR(above.st_mode) or folder in removed
+        return False
+
+    def _empties(self, path: str, removed: set[str]) -> bool:
+        inside = (paths.join(path, name) for name in self._host.names(path))
+        if paths.is_too_long(path) or not self._host.is_folder(path):
+            return False
+        return all(each in removed or self._empties(each, removed) for each in inside)
+
+    def _temporary(self, path: str) -> str:
+        return f".envbuild-{self._id}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.tmp"
+
+    def _stage(self, change: FileChange, found: os.stat_result | None) -> str:
+        """Write the new file into the nearest folder that exists, and give that folder."""
+        new, name = change.written, self._temporary(change.path)
+        assert new
+        place = next(folder for folder in paths.parents(change.path) if self._host.is_folder(folder))
+        try:
+            with self._host.opened(place) as fd:
+                if new.is_link:
+                    os.symlink(self._content.read(new.span), name, dir_fd=fd)
+                else:
+                    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
+                        file.writelines(self._content.pieces(new.span))
+                        file.flush()
+                        os.fchmod(file.fileno(), new.mode)
+                        os.fsync(file.fileno())
+                inherit_owner(name, fd, found or os.fstat(fd))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._host.root / change.path)) from None
+        return place
+
+    def _check_unchanged(self, path: str, before: os.stat_result | None) -> None:
+        if _fingerprint(self._host.stat(path)) != _fingerprint(before):
+            raise ConflictError([path], hint="nothing was written; run this again")
+
+    def _put(self, path: str, place: str, found: os.stat_result | None) -> None:
+        folder, name = paths.split(path)
+        if found and stat.S_ISDIR(found.st_mode):
+            self._remove_empty_tree(path)
+        with self._host.opened(place) as source, self._host.opened(folder, create=True) as target:
+            os.rename(self._temporary(path), name, src_dir_fd=source, dst_dir_fd=target)
+
+    def _remove_empty_tree(self, path: str) -> None:
+        for name in self._host.names(path):
+            self._remove_empty_tree(paths.join(path, name))
+        self._remove_folder(path)
+
+    def _remove_folder(self, path: str) -> None:
+        folder, name = paths.split(path)
+        with self._host.opened(folder) as fd:
+            os.rmdir(name, dir_fd=fd)
+
+
+def _fingerprint(found: os.stat_result | None) -> tuple[int, ...] | None:
+    if found is None:
+        return None
+    times = () if stat.S_ISDIR(found.st_mode) else (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    return (found.st_ino, found.st_mode, *times)
