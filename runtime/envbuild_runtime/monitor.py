@@ -5,6 +5,8 @@ import socket
 import time
 from typing import Any
 
+from envbuild_core.documents import parse_object
+from envbuild_core.errors import MalformedError
 from envbuild_core.text import printable
 from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.channel import Peer
@@ -27,9 +29,9 @@ class Monitor:
         request = json.dumps({"execute": command, "arguments": arguments or {}, "id": self._asked}).encode()
         try:
             socket.send_fds(self._connection, [request], [] if fd is None else [fd])
-            while (answer := json.loads(self._lines.readline(limits.MAX_REPLY_BYTES))).get("id") != self._asked:
+            while (answer := self._message()).get("id") != self._asked:
                 pass
-        except (OSError, ValueError):
+        except (OSError, MalformedError):
             raise self._peer.failure() from None
         if "error" in answer:
             raise GuestError(f"QEMU refused `{command}`: {printable(answer['error']['desc'])}")
@@ -47,6 +49,9 @@ class Monitor:
     def close(self) -> None:
         self._lines.close()
         self._connection.close()
+
+    def _message(self) -> dict[str, Any]:
+        return parse_object(self._lines.readline(limits.MAX_REPLY_BYTES), "QEMU's answer")
 
     def _migrate(self, command: str, fd: int) -> None:
         self.execute("migrate-set-capabilities", {"capabilities": [{"capability": "x-ignore-shared", "state": True}]})

@@ -43,13 +43,13 @@ def _carry(to_guest: Writer, from_guest: Reader, handler: Handler) -> None:
     """Run the handler, and return once both it and the guest are done with the connection."""
 
     def upstream() -> None:
-        with suppress(OSError):
-            try:
-                while data := from_guest.read1():
+        try:
+            while data := from_guest.read1():
+                with suppress(OSError):  # a client may have to finish sending before it reads a refusal
                     ours.sendall(data, socket.MSG_NOSIGNAL)
-                ours.shutdown(socket.SHUT_WR)
-            except EnvbuildError:
-                ours.shutdown(socket.SHUT_RDWR)
+            ours.shutdown(socket.SHUT_WR)
+        except EnvbuildError:
+            ours.shutdown(socket.SHUT_RDWR)
 
     def downstream() -> None:
         try:

@@ -11,15 +11,16 @@ from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.accelerator import KVM
 
 # QEMU 7.2 computes wrong results with AVX2. It emulates `rep movsb` a byte at a time, so ERMS and FSRM, which
-# recommend it, slow every copy down. Five-level paging and the protections after it cost a flush or a longer walk.
-_EMULATED_CPU = "max,-avx2,-erms,-fsrm,-la57,-pku,-pks,-mpx"
+# recommend that, halve the speed of copying. Five-level paging and protection keys only add work.
+_EMULATED_CPU = "max,-avx2,-erms,-fsrm,-la57,-pku"
 _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 reboot=t hostname=sandbox pci=off i8042.noaux i8042.nokbd no_timer_check "
-    "cryptomgr.notests swiotlb=noforce audit=0 nowatchdog"
+    "cryptomgr.notests swiotlb=noforce audit=0 nowatchdog psi=0 lsm=landlock,yama"
 )
-# An emulated kernel cannot calibrate its clock, and an emulated CPU does not speculate.
-_EMULATED_KERNEL_OPTIONS = "tsc_early_khz={megahertz}000 tsc=reliable mitigations=off init_on_alloc=0"
+# An emulated kernel cannot calibrate its clock, and an emulated CPU does not speculate. Code that stays at one
+# address is translated only once, which halves the cost of starting a program.
+_EMULATED_KERNEL_OPTIONS = "tsc_early_khz={megahertz}000 tsc=reliable mitigations=off init_on_alloc=0 norandmaps"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from envbuild_core import __version__
 from envbuild_core.digests import canonical_json, digest_bytes, hex_of
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import DigestMismatchError, MalformedError, check_format
-from envbuild_core.files import locked, replacing
+from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
 from envbuild_runtime import host, lockdown, qemu, sealed
@@ -105,11 +105,9 @@ class Snapshot:
 
     def load(self, stack: ExitStack) -> tuple[BinaryIO, BinaryIO, BinaryIO] | None:
         """Checked copies of memory, state and disk, which `stack` closes. None if there is no snapshot for the plan."""
-        try:
-            file = self.path.open("rb")
-        except FileNotFoundError:
+        if not self.path.exists():
             return None
-        with file:
+        with open_regular(self.path) as file:
             header = parse_object(file.readline(limits.MAX_SNAPSHOT_HEADER_BYTES), _WHAT)
             if header.get("key") != self.key:
                 return None

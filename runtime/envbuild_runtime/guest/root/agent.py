@@ -18,7 +18,7 @@ from contextlib import suppress
 from . import commands, privileges, wire
 from .commands import Command
 from .port import Port
-from .streams import Sink, Source, Stream
+from .streams import LARGEST_PIPE, Sink, Source, Stream
 
 _CHANNEL = 3
 _OPEN_FILES = 65536
@@ -71,7 +71,8 @@ class Agent:
         """Start a command on the streams for stdin, stdout and, with no terminal, stderr. The reply is its `status`."""
         command = self.commands[number] = Command(number, argv, env, cwd, user, terminal, inspect)
         with suppress(OSError):
-            fcntl.fcntl(command.ends[0], fcntl.F_SETPIPE_SZ, wire.MAX_DATA_BYTES)
+            for fd in command.ends[:2]:
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, LARGEST_PIPE)
         Sink(self.port, self.streams, streams[0], command.ends[0], window, _type_eof if terminal else None)
         for stream, fd in zip(streams[1:], command.ends[1:], strict=True):
             Source(self.port, self.streams, stream, fd, window)

@@ -16,9 +16,11 @@ class Port:
         os.set_blocking(fd, False)
         os.set_inheritable(fd, False)
         # The driver gives one page for each buffer of a read, so a read of many small buffers is the fast one.
-        self._landing = memoryview(bytearray(256 * _PAGE))
+        self._landing = memoryview(bytearray(128 * _PAGE))
         self._pages = [self._landing[at : at + _PAGE] for at in range(0, len(self._landing), _PAGE)]
+        self._busy = False
         self._partial = bytearray()
+        self._staging = memoryview(bytearray(wire.HEADER.size + wire.MAX_DATA_BYTES))
         self._outgoing = bytearray()
         self._poll = select.epoll()
         self._watchers: dict[int, Callable[[], None]] = {}
@@ -44,17 +46,33 @@ class Port:
         self._outgoing += wire.HEADER.pack(kind, number, len(payload))
         self._outgoing += payload
 
+    def forward(self, fd: int, number: int | None, limit: int) -> int | None:
+        """Send what `fd` has as DATA, or drop it if there is no stream. Gives its size: 0 at the end, None for now."""
+        size = wire.HEADER.size
+        try:
+            length = os.readv(fd, [self._staging[size : size + limit]])
+        except BlockingIOError:
+            return None
+        except OSError:
+            return 0
+        if length and number is not None:
+            wire.HEADER.pack_into(self._staging, 0, wire.DATA, number, length)
+            self._flush()
+            self._write(self._staging[: size + length])
+        return length
+
     def reply(self, number: int, **answer: object) -> None:
         self.send(wire.REPLY, number, json.dumps(answer).encode())
 
     def receive(self) -> Iterator[tuple[int, int, memoryview]]:
         """The frames that have arrived, DATA in pieces as it comes. A payload is valid until the next read."""
         try:
-            data = self._landing[: os.readv(self.fd, self._pages)]
+            data = self._landing[: os.readv(self.fd, self._pages if self._busy else self._pages[:1])]
         except BlockingIOError:
             return
         if not data:
             raise SystemExit("the host closed the channel")
+        self._busy = len(data) >= _PAGE
         partial, size = self._partial, wire.HEADER.size
         while data:
             if len(partial) < size:
@@ -77,9 +95,14 @@ class Port:
                 partial += piece
 
     def _flush(self) -> None:
+        if self._outgoing:
+            data, self._outgoing = self._outgoing, bytearray()
+            self._write(memoryview(data))
+
+    def _write(self, data: memoryview) -> None:
         """Waiting here is safe, because the host always reads."""
-        while self._outgoing:
+        while data:
             try:
-                del self._outgoing[: os.write(self.fd, self._outgoing)]
+                data = data[os.write(self.fd, data) :]
             except BlockingIOError:
                 select.select([], [self.fd], [])

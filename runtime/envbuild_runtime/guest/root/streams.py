@@ -7,7 +7,7 @@ from collections.abc import Callable
 from . import wire
 from .port import Port
 
-_LARGEST_PIPE = 1 << 20
+LARGEST_PIPE = 1 << 20
 
 
 class Stream:
@@ -47,7 +47,7 @@ class Source(Stream):
             self._close()
 
     def release(self) -> None:
-        self._last_bytes = _LARGEST_PIPE
+        self._last_bytes = LARGEST_PIPE
         self._drain()
 
     def _drain(self) -> None:
@@ -58,34 +58,24 @@ class Source(Stream):
     def _read(self) -> None:
         if not self._credit:
             return
-        data = self._take(min(self._credit, wire.MAX_DATA_BYTES))
-        if data == b"":
+        size = self.port.forward(self.fd, self.number, self._credit)
+        if size == 0:
             self._end()
             self._close()
             return
-        if data:
-            self.port.send(wire.DATA, self.number, data)
-            self._credit -= len(data)
-            if not self._credit:
-                self.port.unwatch(self.fd)
+        self._credit -= size or 0
+        if not self._credit:
+            self.port.unwatch(self.fd)
         if self._last_bytes is not None:
-            self._last_bytes = self._last_bytes - len(data) if data else 0
+            self._last_bytes = self._last_bytes - size if size else 0
             if self._last_bytes <= 0:
                 self._end()
                 self.port.unwatch(self.fd)
                 self.port.watch(self.fd, select.EPOLLIN, self._discard)
 
     def _discard(self) -> None:
-        if self._take(wire.MAX_DATA_BYTES) == b"":
+        if self.port.forward(self.fd, None, LARGEST_PIPE) == 0:
             self._close()
-
-    def _take(self, size: int) -> bytes | None:
-        try:
-            return os.read(self.fd, size)
-        except BlockingIOError:
-            return None
-        except OSError:
-            return b""
 
     def _end(self) -> None:
         del self.table[self.number]

@@ -1,0 +1,96 @@
+"""What the runtime reports to `doctor`, and what it gives up to `gc`."""
+
+import re
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from envbuild_core.digests import short
+from envbuild_core.errors import HostError
+from envbuild_core.files import remove_tree
+from envbuild_core.home import Home
+from envbuild_core.settings import Settings
+from envbuild_core.upkeep import Diagnosis, Garbage, disk_usage
+from envbuild_runtime import accelerator, host, snapshots
+from envbuild_runtime.jail import Jail
+
+OLDEST_QEMU = (7, 2)
+UNUSED_SNAPSHOT_DAYS = 30
+
+
+def diagnose(home: Home) -> list[Diagnosis]:
+    try:
+        host.check_platform()
+    except HostError as error:
+        return [_problem("sandbox", error)]
+    confinement = _bubblewrap()
+    return [confinement, _qemu(confined=confinement.status == "ok"), _kvm(home)]
+
+
+def collect(home: Home, keep: set[str], dry_run: bool) -> list[Garbage]:
+    """Remove the snapshots of images not in `keep`, those long unused, and half-written ones.
+
+    A running machine has its own copy, so this never disturbs one.
+    """
+    garbage = []
+    oldest = time.time() - UNUSED_SNAPSHOT_DAYS * 86400
+    for folder in sorted(snapshots.folder(home).glob("*/")):
+        digest = f"sha256:{folder.name}"
+        with snapshots.lock(home, digest):
+            for path in sorted(folder.glob("*")):
+                with suppress(FileNotFoundError):
+                    if digest not in keep or path.suffix != snapshots.SUFFIX or path.lstat().st_mtime < oldest:
+                        garbage.append(Garbage("snapshot", f"{short(digest)} {path.stem}", disk_usage(path)))
+                        if not dry_run:
+                            remove_tree(path)
+            if not dry_run:
+                with suppress(OSError):
+                    folder.rmdir()
+    return garbage
+
+
+def _bubblewrap() -> Diagnosis:
+    try:
+        _run_confined(Path("/bin/sh").resolve(), "-c", ":")
+        return Diagnosis("bubblewrap", "ok", f"{host.program(host.BUBBLEWRAP)} can make namespaces")
+    except HostError as error:
+        return _problem("bubblewrap", error)
+
+
+def _qemu(*, confined: bool) -> Diagnosis:
+    try:
+        program = host.program(host.QEMU)
+        if not confined:
+            return Diagnosis("qemu", "warn", f"{program} is there, but cannot be tried without bubblewrap")
+        output = _run_confined(program, "--version")
+    except HostError as error:
+        return _problem("qemu", error)
+    install = f"sudo apt-get install {host.PACKAGES[host.QEMU]}"
+    if not (version := re.search(r"version ((\d+)\.(\d+)\S*)", output)):
+        return Diagnosis("qemu", "missing", f"{program} does not run inside bubblewrap: {output}", install)
+    if (int(version[2]), int(version[3])) < OLDEST_QEMU:
+        oldest = ".".join(map(str, OLDEST_QEMU))
+        detail = f"QEMU {version[1]} is older than {oldest}, the oldest that envbuild is tested with"
+        return Diagnosis("qemu", "warn", detail, f"if sandboxes do not start, install QEMU {oldest} or later")
+    return Diagnosis("qemu", "ok", f"QEMU {version[1]}")
+
+
+def _kvm(home: Home) -> Diagnosis:
+    wanted = Settings.load(home).accelerator
+    if wanted == accelerator.EMULATION:
+        return Diagnosis("kvm", "warn", "the settings ask for emulation", 'set accelerator = "auto" in settings.toml')
+    if not (problem := accelerator.kvm_problem(home if wanted == "auto" else None)):
+        return Diagnosis("kvm", "ok", f"{accelerator.DEVICE} opens, and the CPU offers virtualisation")
+    if wanted == accelerator.KVM:
+        return _problem("kvm", problem)
+    return Diagnosis("kvm", "warn", f"sandboxes are emulated: {problem.message}", problem.hint)
+
+
+def _run_confined(program: Path, *arguments: str) -> str:
+    with closing(Jail(program, arguments, ())) as jail:
+        jail.wait(60)
+    return jail.output
+
+
+def _problem(name: str, error: HostError) -> Diagnosis:
+    return Diagnosis(name, "missing", error.message, error.hint)
