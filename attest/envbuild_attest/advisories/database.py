@@ -51,6 +51,14 @@ class Assessment:
     unchecked: tuple[str, ...] = ()
     """The purls that no database can judge: OSV has no ecosystem for them, or their version is invalid in it."""
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "coverage": {name: newest and newest.isoformat() for name, newest in self.coverage.items()},
+            "digest": self.digest,
+            "unchecked": list(self.unchecked),
+        }
+
 
 def assess(inventory: Inventory, home: Home) -> Assessment:
     judged = {package.purl: package for package in _judged(inventory)}

@@ -190,4 +190,5 @@ def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _model(fields: dict[str, Any]) -> Model:
-    return Model(**_frozen(fields) | {"card": fields["card"] and ModelCard(**_frozen(fields["card"]))})
+    card = fields.pop("card")
+    return Model(**_frozen(fields), card=card and ModelCard(**_frozen(card)))

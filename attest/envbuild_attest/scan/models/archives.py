@@ -13,7 +13,9 @@ from envbuild_attest.scan.models.compression import inflate
 from envbuild_attest.scan.models.sighting import Budget, OverLimit
 from envbuild_attest.scan.streams import Positioned
 
-_ZIP = re.compile(rb"(?:#!.*\n)?PK\x03\x04")  # a zipapp starts with a line for the shell
+HEAD_BYTES = 4096
+
+_ZIP = re.compile(rb"(?:#!.*\n)?(PK\x03\x04)")  # a zipapp starts with a line for the shell
 _TAR_CHECKSUM = re.compile(rb" *[0-7]+[\0 ]")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP_CODECS = {zipfile.ZIP_STORED: None, zipfile.ZIP_DEFLATED: "deflate", zipfile.ZIP_BZIP2: "bz2", 93: "zstd"}
@@ -53,15 +55,20 @@ def zip_members(stream: BinaryIO, budget: Budget) -> Iterator[Member]:
     except (*_PARSE_ERRORS, struct.error) as error:
         raise Unreadable(f"it is a damaged zip: {error}") from None
     end = stream.seek(0, io.SEEK_END)
-    for info in sorted(infos, key=lambda info: info.header_offset):
+    infos.sort(key=lambda info: info.header_offset)
+    for info in infos:
         budget.member()
         yield Member(info.filename, _zip_member(stream, end, info, budget))
+    stream.seek(0)
+    first = _ZIP.match(stream.read(HEAD_BYTES))
+    if not (infos and first and infos[0].header_offset == first.start(1)):
+        raise Unreadable("it is a zip whose directory leaves out its first member, so readers may differ on it")
 
 
 def tar_members(stream: BinaryIO, budget: Budget) -> Iterator[Member]:
     stream.seek(0)
     try:
-        archive = tarfile.TarFile(fileobj=_Guarded(stream), encoding="utf-8", ignore_zeros=False)
+        archive = tarfile.TarFile(fileobj=_Guarded(stream), encoding="utf-8")
         reached = 0
         while info := archive.next():
             budget.member()

@@ -23,6 +23,7 @@ class Dtype:
 class Wrapper:
     plain: bool
     """Whether it was made without running its constructor, so that its state says everything."""
+    spent: bool = False
 
 
 @dataclass
@@ -31,6 +32,7 @@ class State:
 
     values: dict[str, object] = field(default_factory=dict)
     certain: bool = True
+    spent: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,11 @@ class Layout:
     padded: bool = False
 
 
-def layout(wrapper: Wrapper, state: object) -> Layout | None:
-    """None unless the objects are just as joblib writes them."""
-    if not (wrapper.plain and isinstance(state, State) and state.certain):
+def spend(wrapper: Wrapper, state: object) -> Layout | None:
+    """The layout of the array that follows, or None unless the objects are just as joblib writes them."""
+    if not (wrapper.plain and isinstance(state, State) and state.certain) or wrapper.spent or state.spent:
         return None
+    wrapper.spent = state.spent = True
     shape, dtype = state.values.get("shape"), state.values.get("dtype")
     if not (isinstance(dtype, Dtype) and isinstance(dtype.code, str) and isinstance(dtype.state, tuple)):
         return None
@@ -54,7 +57,8 @@ def layout(wrapper: Wrapper, state: object) -> Layout | None:
     fixed = _FIXED_TYPE.fullmatch(dtype.code)
     item = int(fixed[1]) if fixed else dtype.state[5] if _FLEXIBLE_TYPE.fullmatch(dtype.code) else None
     alignment = state.values.get(ALIGNMENT, 0)
-    if not isinstance(shape, tuple) or not all(isinstance(n, int) and n >= 0 for n in (item, alignment, *shape)):
+    if not isinstance(shape, tuple) or not isinstance(item, int) or not isinstance(alignment, int):
         return None
-    size = math.prod((item, *shape))
-    return Layout(size, ALIGNMENT in state.values) if size < 1 << 63 else None
+    if not all(isinstance(number, int) and number >= 0 for number in (item, *shape)):
+        return None
+    return Layout(item * math.prod(shape), ALIGNMENT in state.values)

@@ -17,9 +17,9 @@ from envbuild_attest.scan.streams import Positioned
 SIGNATURE = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"
     rb"|(?P<zlib>\x78[\x01\x5e\x9c\xda])"
-    rb"|(?P<bz2>BZh[1-9]1AY&SY)"
+    rb"|(?P<bz2>BZh[1-9])"
     rb"|(?P<xz>\xfd7zXZ\0)"
-    rb"|(?P<lzma>\x5d\0\0)"
+    rb"|(?P<lzma>\x5d\0)"
     rb"|(?P<lz4>\x04\x22\x4d\x18)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd)"
     rb"|(?P<zfile>ZF0x[0-9a-fL ]{17} ?(?=\x78))"  # zlib, as joblib wrote it before 0.10
@@ -103,7 +103,9 @@ def _open(source: BinaryIO, codec: str) -> tuple[Callable[[int], bytes], tuple[t
         return _Concatenated(source, lz4.frame.LZ4FrameDecompressor).read, (RuntimeError,)
     if codec == "bz2":
         return _Concatenated(source, bz2.BZ2Decompressor).read, (OSError,)
-    if codec in ("xz", "lzma"):
+    if codec == "lzma":
+        return _Concatenated(source, _Lzma).read, _DAMAGE
+    if codec == "xz":
         return _Concatenated(source, lambda: lzma.LZMADecompressor(memlimit=limits.MAX_WINDOW_BYTES)).read, _DAMAGE
     return _Concatenated(source, lambda: _Zlib(-zlib.MAX_WBITS if codec == "deflate" else zlib.MAX_WBITS)).read, _DAMAGE
 
@@ -123,6 +125,23 @@ class _Concatenated:
             piece: bytes = self._current.decompress(data or b"", size)
             if piece or starved:
                 return piece
+
+
+class _Lzma:
+    """Ordinary data often starts like this format, with a huge window. A smaller one reads all that fits in it."""
+
+    def __init__(self) -> None:
+        self._lzma = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=2 * limits.MAX_WINDOW_BYTES)
+        self._started = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lzma, name)
+
+    def decompress(self, data: bytes, size: int) -> bytes:
+        if not self._started and int.from_bytes(data[1:5], "little") > limits.MAX_WINDOW_BYTES:
+            data = data[:1] + limits.MAX_WINDOW_BYTES.to_bytes(4, "little") + data[5:]
+        self._started = True
+        return self._lzma.decompress(data, size)
 
 
 class _Zlib:

@@ -16,7 +16,6 @@ from envbuild_attest.scan.models.pickles import FIRST_OPCODES, examine_pickle
 from envbuild_attest.scan.models.sighting import Budget, OverLimit, Sighting, combine, incomplete
 from envbuild_attest.scan.streams import Positioned
 
-_HEAD_BYTES = 4096
 _SPOOL_BYTES = 4 << 20
 _TAR_SUFFIXES = {"gzip": "gz", "zstd": "zst"}
 _PROTOCOL = re.compile(r"\bpickle-\d")
@@ -43,7 +42,7 @@ def _bounded(file: BinaryIO, size: int) -> BinaryIO:
 def _examine(stream: BinaryIO, budget: Budget, depth: int) -> Sighting | None:
     sighting, kind = None, "data"
     try:
-        head = stream.read(_HEAD_BYTES)
+        head = stream.read(archives.HEAD_BYTES)
         if head.startswith(FIRST_OPCODES):
             stream.seek(0)
             sighting = examine_pickle(stream, budget)

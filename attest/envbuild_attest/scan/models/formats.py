@@ -90,7 +90,7 @@ def _npy(head: bytes, stream: BinaryIO, budget: Budget) -> Sighting | None:
 def _is_onnx(stream: BinaryIO) -> bool:
     """Protocol buffers have no signature: every top-level field must be one of ModelProto's, up to the very end."""
     stream.seek(0)
-    seen = set()
+    seen: set[int] = set()
     for _ in range(_ONNX_MAX_FIELDS):
         if (key := _varint(stream)) is None:
             return {_ONNX_GRAPH, _ONNX_OPSET} <= seen

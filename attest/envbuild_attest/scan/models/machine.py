@@ -61,9 +61,14 @@ class _Memo:
         else:
             self.values[key] = value
         if len(self.values) + len(self._others) > limits.MAX_PICKLE_MEMO:
-            self.values = {k: v for k, v in self.values.items() if type(v) is not str or v in self.needed}
+            self.values = {k: v for k, v in self.values.items() if self._matters(v)}
             if len(self.values) + len(self._others) > limits.MAX_PICKLE_MEMO // 2:
                 raise OverLimit(f"its memo is over the limit of {limits.MAX_PICKLE_MEMO:,} entries")
+
+    def _matters(self, value: object) -> bool:
+        if isinstance(value, str):
+            return value in self.needed
+        return not (isinstance(value, arrays.Wrapper | arrays.State) and value.spent)
 
 
 class Machine:
@@ -190,8 +195,7 @@ class Machine:
             target.state = values[0]
         elif name == "BUILD" and isinstance(target, arrays.Wrapper):
             if self._on_array:
-                self._on_array(arrays.layout(target, values[0]))
-            target.plain = False
+                self._on_array(arrays.spend(target, values[0]))
             return None
         return target
 

@@ -83,7 +83,9 @@ class OpcodeReader:
             self.skip(size)
             return None
         data = self.take(size)
-        return int.from_bytes(data, "little", signed=True) if kind.startswith("long") else _text(data, "utf-8")
+        if kind.startswith("long"):
+            return int.from_bytes(data, "little", signed=True) if size <= 8 else None
+        return _text(data, "utf-8")
 
     def _line(self) -> bytes | None:
         first = piece = self._stream.readline(limits.MAX_PICKLE_NAME_BYTES)
@@ -100,7 +102,7 @@ def _from_line(kind: str, line: bytes | None) -> Argument:
         return None
     if kind.startswith("decimalnl"):
         digits = line.partition(b"\0")[0].removesuffix(b"L")
-        return int(digits) if digits.isdigit() else None
+        return int(digits) if digits.isdigit() and len(digits) < 19 else None
     if kind == "stringnl":
         if len(line) < 2 or line[0] != line[-1] or line[0] not in b"'\"":
             raise Broken("it has a string without quotes")

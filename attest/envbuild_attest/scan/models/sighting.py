@@ -20,10 +20,13 @@ def combine(first: Sighting | None, second: Sighting | None) -> Sighting | None:
     if first is None or second is None:
         return first or second
     worse = max(first, second, key=lambda sighting: RISKS.index(sighting.risk))
-    imports = first.imports if second.imports <= first.imports else first.imports | second.imports
-    if len(imports) > limits.MAX_PICKLE_IMPORTS:
-        raise OverLimit(f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
-    return Sighting(worse.format, first.pickle or second.pickle, worse.risk, imports, worse.reason)
+    pickle, imports = first.pickle or second.pickle, first.imports
+    if not second.imports <= imports:
+        if len(imports) < limits.MAX_PICKLE_IMPORTS:
+            imports |= second.imports
+        elif worse.risk != "dangerous":
+            worse = incomplete(worse.format, f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
+    return Sighting(worse.format, pickle, worse.risk, imports, worse.reason)
 
 
 def incomplete(format: str, reason: object) -> Sighting:
