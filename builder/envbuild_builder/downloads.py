@@ -47,6 +47,11 @@ def find_cached(sha256: str, home: Home) -> Download | None:
         return None
 
 
+def has_hash(path: Path, algorithm: str, value: str) -> bool:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == value
+
+
 def save(chunks: Iterable[bytes], home: Home, hashes: Mapping[str, str], size: int | None = None) -> Download:
     """Add a file, which must have `hashes` (hex digits by algorithm) and, if that is given, `size`."""
     folder = downloads_folder(home)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from envbuild_builder import mirrors
 from envbuild_builder.downloads import Download, WrongContentError, find_cached, save
@@ -143,6 +143,15 @@ class Fetcher:
         except WrongContentError as error:
             raise MirrorError(source, error.message) from None
 
+    def npm_versions(self, registry: Endpoint, name: str) -> dict[str, dict[str, Any]]:
+        """The `dist` table of each version of a package."""
+        page = registry.link(f"{registry.url}/{name.replace('/', '%2f')}")
+        _, body = self.client.read(page, {"Accept": "application/vnd.npm.install-v1+json, application/json;q=0.8"})
+        try:
+            return {version: dict(entry["dist"]) for version, entry in json.loads(body)["versions"].items()}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise MirrorError(page, "the answer is not a page of an npm registry") from None
+
     def _mirrors(self, registry: str, path: str, origin: str | None) -> Sequence[Endpoint]:
         match registry:
             case "debian" | "debian_security":
@@ -169,14 +178,10 @@ class Fetcher:
         """Some private registries keep tarballs elsewhere than at the usual path."""
         name, _, filename = path.partition("/-/")
         version = filename.removesuffix(".tgz")[len(name.rpartition("/")[2]) + 1 :]
-        _, body = self.client.read(registry.link(f"{registry.url}/{name.replace('/', '%2f')}"))
-        try:
-            url = json.loads(body)["versions"][version]["dist"]["tarball"]
-            if url.startswith(("https://", "http://")):
-                return registry.link(url)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            pass
-        raise MirrorError(registry.below(path), "no such version", status=404)
+        url = str(self.npm_versions(registry, name).get(version, {}).get("tarball"))
+        if not url.startswith(("https://", "http://")):
+            raise MirrorError(registry.below(path), "no such version", status=404)
+        return registry.link(url)
 
     def _from_git(self, artifact: Artifact) -> Download:
         if not artifact.origin:

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from envbuild_builder import resolvers
+from envbuild_builder.build_records import BUILD_LOCK
 from envbuild_builder.lock import Lock, Section, input_digests, read_lock
 from envbuild_builder.resolvers import Request
 from envbuild_builder.spec import Spec
 from envbuild_core import progress
 from envbuild_core.errors import InputError
-from envbuild_core.files import write_atomic
+from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
 from envbuild_core.text import did_you_mean
 
@@ -39,7 +40,7 @@ def update_lock(
         if request.previous and request.previous.inputs == inputs and not _disturbed(name, request, Lock(kept)):
             sections[name] = request.previous
             continue
-        with progress.step(f"Resolving [{name}] of {spec.name}"):
+        with progress.step(f"Resolving [{name}] of {spec.name}"), locked(home.lock_file(BUILD_LOCK), shared=True):
             sections[name] = replace(resolvers.load(name).resolve(request), inputs=inputs)
     new = Lock.parse(Lock(sections).to_bytes(), "the new lock")
     if new != old:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from envbuild_core.endpoints import Endpoint, basic
 from envbuild_core.home import Home
+from envbuild_core.indexes import public_download_url
 from envbuild_core.settings import Settings
 
 SNAPSHOT_ARCHIVE = "https://snapshot.debian.org/archive"
@@ -56,9 +57,7 @@ def _archive(registry: str) -> str:
 
 
 def _public_debian_host() -> str:
-    from packageurl.contrib.purl2url import get_download_url
-
-    return str(get_download_url("pkg:deb/debian/apt@1?arch=amd64")).partition("/debian/")[0]
+    return public_download_url("pkg:deb/debian/apt@1?arch=amd64").partition("/debian/")[0]
 
 
 def _apt_options(*names: str) -> list[str]:

@@ -41,6 +41,8 @@ class Release:
     python_full: str
     glibc: tuple[int, int]
     node: str
+    npm: int
+    """The newest major version that runs on that Node."""
 
     @property
     def python(self) -> str:
@@ -48,8 +50,8 @@ class Release:
 
 
 RELEASES = {
-    "trixie": Release("trixie", 13, "3.13.5", (2, 41), "20.19.2"),
-    "bookworm": Release("bookworm", 12, "3.11.2", (2, 36), "18.19.0"),
+    "trixie": Release("trixie", 13, "3.13.5", (2, 41), "20.19.2", 11),
+    "bookworm": Release("bookworm", 12, "3.11.2", (2, 36), "18.19.0", 10),
 }
 DEFAULT_RELEASE = RELEASES["trixie"]
 
@@ -182,9 +184,9 @@ def _debian(table: Table, python: Table) -> Debian:
 
 
 def _python(table: Table) -> Python:
-    if "from" not in table and (stray := [key for key in ("groups", "extras") if table.strings(key)]):
-        if table.strings(stray[0]) != ("dev",):
-            raise table.error(stray[0], "needs a project to take them from", 'add from = "pyproject.toml"')
+    for key, usual in (("groups", {"dev"}), ("extras", set())):
+        if "from" not in table and set(table.strings(key)) - usual:
+            raise table.error(key, "needs a project to take them from", 'add from = "pyproject.toml"')
     groups = table.each("groups", _label) if "groups" in table else ("dev",)
     packages, build_packages = (table.each(key, _line) for key in ("packages", "build_packages"))
     return Python(packages, _source(table), _sorted(groups), _sorted(table.each("extras", _label)), build_packages)

@@ -9,7 +9,7 @@ import configparser
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,6 +75,14 @@ def configured_ca_files() -> list[str]:
     return [os.path.expanduser(path) for path in named if path]
 
 
+def public_download_url(purl: str) -> str:
+    """Where its ecosystem's public registry keeps a package."""
+    from packageurl.contrib.purl2url import download_router
+
+    process: Callable[[str], object] = download_router.process
+    return str(process(purl))
+
+
 def _public_python_index() -> Any:
     from pip._internal.models.index import PyPI
 
@@ -82,9 +90,7 @@ def _public_python_index() -> Any:
 
 
 def _public_npm_registry() -> str:
-    from packageurl.contrib.purl2url import get_download_url
-
-    return str(get_download_url("pkg:npm/npm@1")).partition("/npm/")[0]
+    return public_download_url("pkg:npm/npm@1").partition("/npm/")[0]
 
 
 def _config_folders() -> list[Path]:

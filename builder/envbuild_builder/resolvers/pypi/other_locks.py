@@ -53,7 +53,7 @@ def read_pylock(path: Path, python: Python, wanted: Wanted) -> None:
         check_names("group", python.groups, map(canonicalize_name, document.get("dependency-groups", [])), path)
         check_names("extra", python.extras, map(canonicalize_name, document.get("extras", [])), path)
         chosen = {"extras": frozenset(python.extras), "dependency_groups": frozenset((*python.groups, *defaults))}
-        guest = {**marker_environment(wanted.release), **chosen}
+        guest: dict[str, str | frozenset[str]] = {**marker_environment(wanted.release), **chosen}
 
         def holds(marker: str) -> bool:
             return Marker(marker).evaluate(guest, context="lock_file")

@@ -1,13 +1,12 @@
-"""From what is wanted to the lock's section: the venv's packages, and a build environment for each that has no wheel."""
+"""From what is wanted to the lock's section: the venv's packages, and a build environment for each sdist."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from envbuild_builder.downloads import has_hash
 from envbuild_builder.fetch import Fetcher
 from envbuild_builder.lock import Artifact, Section
 from envbuild_builder.resolvers import Request
@@ -43,10 +42,11 @@ class _Pinning:
         preferred = {item.name: item.version for item in self._kept if item.details.get("install")}
         direct = {name: self._direct(name, url) for name, url in wanted.urls().items()}
         purpose = f"the Python packages for Python {wanted.release.python} on Linux"
-        for artifact in self._pin(Problem(purpose, wanted.needs, wanted.constraints, preferred, direct), ()):
-            self._artifacts[artifact.name, artifact.sha256] = replace(
-                artifact, details={**artifact.details, "install": True}
-            )
+        problem = Problem(purpose, wanted.needs, wanted.constraints, preferred, direct)
+        for artifact in self._pin(problem, ()):
+            guessed = artifact.details["kind"] == "sdist" and not problem.is_settled(artifact.name)
+            marks = {"install": True} | ({"check_requires": True} if guessed else {})
+            self._artifacts[artifact.name, artifact.sha256] = replace(artifact, details={**artifact.details, **marks})
         details: dict[str, Any] = {"version": wanted.release.python}
         if self._compiled:
             details["debian_build_packages"] = list(_COMPILERS)
@@ -64,7 +64,10 @@ class _Pinning:
         files = self._fetcher.each(lambda candidate: self._file(candidate, problem.hashes(candidate.name)), chosen)
         for candidate, file in zip(chosen, files, strict=True):
             if (file.name, file.sha256) not in self._artifacts:
-                details = {"install": False, "kind": "wheel" if file.filename.endswith(".whl") else "sdist"}
+                details: dict[str, Any] = {
+                    "install": False,
+                    "kind": "wheel" if file.filename.endswith(".whl") else "sdist",
+                }
                 if candidate.commit:
                     details |= {"commit": candidate.commit, "asked": _asked(self._wanted.urls()[candidate.name])}
                 built = {} if candidate.is_wheel else self._build_details(candidate, problem, parents)
@@ -84,18 +87,18 @@ class _Pinning:
         if size is None or sha256 is None or (allowed and f"sha256:{sha256}" not in allowed):
             download = self._catalogue.download(candidate)
             size, sha256 = download.size, download.sha256
-            if allowed and not any(_has_hash(download.path, value) for value in allowed):
+            if allowed and not any(has_hash(download.path, *value.split(":", 1)) for value in allowed):
                 problem = f"wrong hash: {file.filename} has sha256:{sha256}, which is not among those asked for"
                 raise NetworkError(problem, hint="check the hashes in the project's file, and the index")
         return Artifact(candidate.name, str(candidate.version), candidate.registry, path, size, sha256)
 
-    def _build_details(self, sdist: Candidate, problem: Problem, parents: tuple[str, ...]) -> Mapping[str, Any]:
+    def _build_details(self, sdist: Candidate, problem: Problem, parents: tuple[str, ...]) -> dict[str, Any]:
         if sdist.name in parents:
             raise EnvbuildError(
                 f"{sdist} has no wheel, and building it needs itself", hint="use a version with a wheel"
             )
         metadata = self._catalogue.metadata(sdist)
-        if metadata.requires is None and not any(need.settled for need in problem.needs if need.name == sdist.name):
+        if metadata.requires is None and not problem.is_settled(sdist.name):
             progress.warn(f"{sdist} states its dependencies only in code; the build will name any that you must add")
         self._compiled |= metadata.compiled
         building = Wanted(
@@ -120,9 +123,3 @@ class _Pinning:
 def _asked(url: str) -> str:
     """Stands for an address in the lock, which may hold no host."""
     return short(digest_bytes(redact(url).encode()))
-
-
-def _has_hash(path: Path, expected: str) -> bool:
-    algorithm, _, value = expected.partition(":")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest() == value

@@ -48,7 +48,7 @@ def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Ite
     grouped = (parse_requirement(text, where) for text in _in_groups(top, uv, groups))
     pending = [item for item in grouped if wanted.applies(item.marker, where)]
     pending += [item for extra in ("", *chosen) for item in of_extra(extra)]
-    sources = {canonicalize_name(name): source for name, source in uv.table("sources", None).values.items()}
+    sources = {str(canonicalize_name(name)): source for name, source in uv.table("sources", None).values.items()}
     while pending:
         need = need_of(pending.pop())
         if need.name == canonicalize_name(declared.name or ""):

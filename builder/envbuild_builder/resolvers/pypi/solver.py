@@ -43,6 +43,9 @@ class Problem:
     preferred: Mapping[str, str] = field(default_factory=dict)
     direct: Mapping[str, Candidate] = field(default_factory=dict)
 
+    def is_settled(self, name: str) -> bool:
+        return any(need.settled for need in self.needs if need.name == name)
+
     def hashes(self, name: str) -> list[str]:
         return [value for need in (*self.needs, *self.constraints) if need.name == name for value in need.hashes]
 
@@ -102,7 +105,6 @@ class _Index:
         self.catalogue = catalogue
         self.failures: list[Exception] = []
         self._problem = problem
-        self._settled = {need.name for need in problem.needs if need.settled}
 
     def candidates(self, name: str) -> Mapping[Version, Candidate]:
         if direct := self._problem.direct.get(name):
@@ -130,7 +132,7 @@ class _Index:
         except (MalformedError, InputError):  # uv also asks about versions that it will not choose
             metadata = Metadata(None, None)
         requires = [self._without_url(text) for text in metadata.requires or ()]
-        if name in self._settled:
+        if self._problem.is_settled(name):
             requires = [text for text in requires if _EXTRA.search(text)]
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {candidate.version}"]
         lines += [f"Requires-Python: {metadata.requires_python}"] if metadata.requires_python else []

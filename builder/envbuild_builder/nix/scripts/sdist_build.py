@@ -1,0 +1,48 @@
+"""Unpack /run/archive and have its build backend (PEP 517) write a wheel to /run/wheel.
+
+Usage: sdist_build.py SUBDIRECTORY
+"""
+
+import os
+import pkgutil
+import subprocess
+import sys
+import tarfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+ARCHIVE = Path("/run/archive")
+SOURCE = Path("/tmp/source")
+
+
+def unpack() -> Path:
+    """Every file gets one time, so that make finds generated files up to date and zip can hold them."""
+    SOURCE.mkdir()
+    with ARCHIVE.open("rb") as file:
+        zipped = file.read(4) == b"PK\3\4"
+    if zipped:
+        with zipfile.ZipFile(ARCHIVE) as archive:
+            for member in archive.infolist():
+                executable = member.is_dir() or member.external_attr >> 16 & 0o100
+                os.chmod(archive.extract(member, SOURCE), 0o755 if executable else 0o644)
+    else:
+        with tarfile.open(ARCHIVE) as stream:
+            stream.extraction_filter = lambda member, _: member  # the root that it lands in is thrown away
+            stream.extractall(SOURCE)
+    epoch = os.environ["SOURCE_DATE_EPOCH"]
+    subprocess.run(["find", SOURCE, "-exec", "touch", "-h", "-d", f"@{epoch}", "{}", "+"], check=True)
+    entries = list(SOURCE.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else SOURCE
+
+
+def build(project: Path) -> None:
+    os.chdir(project)
+    settings = Path("pyproject.toml")
+    system = tomllib.loads(settings.read_text("utf-8-sig")).get("build-system", {}) if settings.exists() else {}
+    sys.path[:0] = map(os.path.abspath, system.get("backend-path", []))
+    pkgutil.resolve_name(system.get("build-backend", "setuptools.build_meta:__legacy__")).build_wheel("/run/wheel")
+
+
+if __name__ == "__main__":
+    build(unpack() / sys.argv[1])
