@@ -1,12 +1,12 @@
 """Writing an image and its attestations to a folder."""
 
-import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from envbuild._sbom import claimed_sbom
 from envbuild_attest.admission.source import Source
+from envbuild_attest.statements import sbom_copy
 from envbuild_core import progress
 from envbuild_core.attestations import ATTESTATIONS, SBOM_COPY, Attestation, read_attestations
 from envbuild_core.digests import digest_bytes
@@ -41,7 +41,7 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
                 remove_tree(staged / ATTESTATIONS / attestation.folder)
                 attestation.write(staged / ATTESTATIONS / attestation.folder)
             if sbom := claimed_sbom(attestations, source.digest):
-                (staged / SBOM_COPY).write_text(json.dumps(sbom, indent=2) + "\n")
+                (staged / SBOM_COPY).write_bytes(sbom_copy(sbom))
             if sources:
                 sources(source.digest, staged / SOURCES)
         _put_in_place(staged, target)

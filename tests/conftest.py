@@ -23,6 +23,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(("ENVBUILD_", *CI_IDENTITY))]:
         if not name.startswith(("ENVBUILD_MIRROR_", "ENVBUILD_TEST_", "ENVBUILD_ACCELERATOR")):
             del os.environ[name]
+    os.environ.setdefault("ENVBUILD_MIRROR_DEBIAN_SNAPSHOT", "")
     os.environ["PATH"] += f":{ROOT / '.peers/bin'}:/usr/sbin:/sbin"
 
 
@@ -79,3 +80,10 @@ def in_workshop(workshop, home, monkeypatch):
 def base_image(workshop):
     """The name of the signed reference image."""
     return workshop.example("base")
+
+
+@pytest.fixture
+def host(tmp_path, home, peer):
+    from support.hosts import Host
+
+    return Host(tmp_path, home, peer)

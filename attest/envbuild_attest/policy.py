@@ -181,6 +181,6 @@ def _digest(text: str) -> str:
 
 
 def _signer_id(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9-]{16,80}", signer := text.strip().lower()):
+    if not re.fullmatch(r"(key|oidc)-[0-9a-f]{32}", signer := text.strip().lower()):
         raise InputError(f"{text!r} is not a signer id", hint="`envbuild verify` shows the id of each signer")
     return signer

@@ -6,6 +6,7 @@ import typer
 
 from envbuild.cli import output
 from envbuild.cli.options import Json
+from envbuild_attest.advisories.storage import status
 from envbuild_attest.policy import load_policy
 from envbuild_builder import upkeep as builder_upkeep
 from envbuild_core import limits
@@ -55,6 +56,7 @@ def _state(home: Home) -> Iterator[Diagnosis]:
     for folder in dict.fromkeys((home.config, home.data, home.cache)):
         if folder.stat().st_mode & 0o022:
             yield Diagnosis("permissions", "warn", f"other users can write to {folder}", f"chmod 700 {folder}")
+    yield _advisories(home)
     try:
         policy = load_policy(None, home)
     except EnvbuildError as error:
@@ -65,3 +67,13 @@ def _state(home: Home) -> Iterator[Diagnosis]:
     else:
         fix = f"run `envbuild sign`, or add a [[signers]] table to {policy.path}"
         yield Diagnosis("policy", "warn", "no signer is trusted yet", fix)
+
+
+def _advisories(home: Home) -> Diagnosis:
+    try:
+        database = status(home)
+    except EnvbuildError as error:
+        return Diagnosis("advisories", "missing", error.message, error.hint)
+    if database is None:
+        return Diagnosis("advisories", "warn", "none, so vulnerabilities are not checked", "envbuild advisories update")
+    return Diagnosis("advisories", "ok", ", ".join(each.ecosystem for each in database.ecosystems))

@@ -22,7 +22,7 @@ def wheel(name, version):
 
 SMALL_ROOT = {
     "usr/lib/os-release": 'ID=debian\nNAME="Debian GNU/Linux"\nVERSION_ID="13"\nVERSION_CODENAME=trixie\n',
-    "usr/bin/hello": "#!/bin/sh\necho hello\n",
+    "usr/bin/hello": "#!/bin/sh\necho hello\n" + "#\n" * 4096,  # a root of one block would have an empty verity tree
     "var/lib/dpkg/status": "Package: hello\nStatus: install ok installed\nArchitecture: amd64\nVersion: 2.10-5\n",
     "var/lib/dpkg/info/hello.list": "/usr\n/usr/bin\n/usr/bin/hello\n",
     "etc/motd": "no package owns this\n",

@@ -9,7 +9,7 @@
 Each of the first three runs only when the ones before it passed, so nothing unsigned is copied or scanned.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from envbuild_attest.admission import rules
 from envbuild_attest.admission.cache import Cache
 from envbuild_attest.admission.inventory import check_sbom, live_inventory
 from envbuild_attest.admission.rules import SandboxRequest
-from envbuild_attest.admission.signers import check_signers
+from envbuild_attest.admission.signers import Endorsement, check_signers
 from envbuild_attest.admission.source import Source
 from envbuild_attest.admission.verdict import CHECKS, AdmissionRefused, Check, Reason, Verdict
 from envbuild_attest.advisories.database import assess
@@ -28,7 +28,7 @@ from envbuild_attest.policy import Policy
 from envbuild_core.audit import AuditLog
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
-from envbuild_core.text import count
+from envbuild_core.image import Image
 from envbuild_core.units import format_size
 
 _PROOF = object()
@@ -96,7 +96,7 @@ def _decide(source: Source, policy: Policy, request: SandboxRequest, log: AuditL
     draft = _Draft(policy)
     _run_checks(draft, source, policy, request, deep)
     with draft.checking("policy"):
-        log.record("admission", accelerator=request.accelerator, **_audit_fields(draft.verdict))
+        log.record("admission", accelerator=request.accelerator, **draft.verdict.to_audit())
     return draft.verdict
 
 
@@ -116,14 +116,9 @@ def _run_checks(draft: "_Draft", source: Source, policy: Policy, request: Sandbo
         if not image.checked:
             image.check_chunks()
         inventory = live_inventory(image, source.home, deep)  # it also ties layer digests and verity to these bytes
-        if deep:
-            from envbuild_attest.layout import check_layout
-
-            for signer in signers:
-                check_layout(signer.attestation, signer.provenance.statement.predicate, image)
-        layers = image.manifest.layers.values()
-        size = format_size(sum(layer.size for layer in layers))
-        report(Check("integrity", "pass", f"{count(len(layers), 'layer')}, {size}, match the manifest"))
+        size = format_size(sum(layer.size for layer in image.manifest.layers.values()))
+        warnings = _check_layouts(image, signers) if deep else []
+        report(Check.of("integrity", f"all {size} match the manifest", [], warnings))
     if draft.failed:
         return
 
@@ -142,6 +137,16 @@ def _run_checks(draft: "_Draft", source: Source, policy: Policy, request: Sandbo
     with draft.checking("policy") as report:
         denied = rules.check_sandbox(request.over(image.config.sandbox), request.accelerator, policy.sandbox)
         report(rules.check_policy(image.digest, inventory, policy, denied))
+
+
+def _check_layouts(image: Image, signers: Sequence[Endorsement]) -> list[str]:
+    from envbuild_attest.layout import check_layout
+
+    return [
+        f"not checked: {each.signer.id} signed no in-toto layout"
+        for each in signers
+        if not check_layout(each.attestation, each.provenance.statement.predicate, image)
+    ]
 
 
 class _Draft:
@@ -168,13 +173,3 @@ class _Draft:
     def _report(self, check: Check) -> None:
         checks = tuple(check if old.name == check.name else old for old in self.verdict.checks)
         self.verdict = replace(self.verdict, checks=checks)
-
-
-def _audit_fields(verdict: Verdict) -> dict[str, object]:
-    summary = verdict.to_json()
-    return {key: summary[key] for key in ("admitted", "image", "name", "reasons")} | {
-        "signers": list(dict.fromkeys(endorsement.signer.id for endorsement in verdict.signers)),
-        "checks": {check.name: check.status for check in verdict.checks},
-        "policy": verdict.policy.digest,
-        "advisories": verdict.assessment.digest if verdict.assessment else None,
-    }

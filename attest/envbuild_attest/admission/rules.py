@@ -39,10 +39,8 @@ def check_models(inventory: Inventory, rules: ModelRules) -> Check:
     judged = [model for model in inventory.models if model.risk != "none" and model.digest not in rules.allow]
     for model in judged:
         what = f"{model.paths[0]} ({model.digest})"
-        if model.risk == "dangerous":
-            reasons.append(f"{what} is a pickle that runs code: it imports {', '.join(model.imports[:8])}")
-        elif model.risk != "pickle":
-            reasons.append(f"{what} could not be read whole, so it may hide a pickle")
+        if model.risk != "pickle":
+            reasons.append(f"{what} is {model.risk}: {model.reason}")
         elif rules.deny_pickles:
             reasons.append(f"{what} is a pickle, and the policy denies pickles")
         elif model.owner is None:
@@ -70,6 +68,11 @@ def check_advisories(assessment: Assessment, rules: AdvisoryRules, now: datetime
     unchecked = f"not checked: no advisories for {', '.join(missing) or 'these packages'}"
     if missing or not checked:
         warnings.append(f"{unchecked}; `envbuild advisories update` fetches them")
+    if assessment.unchecked:
+        sample = ", ".join(assessment.unchecked[:3])
+        warnings.append(
+            f"not checked: no database covers {count(len(assessment.unchecked), 'package')}, such as {sample}"
+        )
     if not checked and not reasons:
         return Check("advisories", "not-checked", unchecked, warnings=tuple(warnings))
 
@@ -85,7 +88,9 @@ def check_policy(digest: str, inventory: Inventory, policy: Policy, denied: list
     reasons += [
         Reason("denied-package", f"the policy denies {package.name} {package.version} ({package.purl})")
         for package in inventory.packages
-        if any(pattern.matches(package.purl) for pattern in policy.denied_packages)
+        if any(
+            pattern.matches(purl) for pattern in policy.denied_packages for purl in (package.purl, *package.provides)
+        )
     ]
     reasons += denied
     return Check.of("policy", f"{count(len(reasons), 'violation')} of {policy.path}", reasons, [])

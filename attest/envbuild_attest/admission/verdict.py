@@ -85,6 +85,18 @@ class Verdict:
             "warnings": list(self.warnings),
         }
 
+    def to_audit(self) -> dict[str, Any]:
+        return {
+            "admitted": self.admitted,
+            "image": self.image,
+            "name": self.name,
+            "signers": list(dict.fromkeys(endorsement.signer.id for endorsement in self.signers)),
+            "policy": self.policy.digest,
+            "advisories": self.assessment.digest if self.assessment else None,
+            "checks": {check.name: check.status for check in self.checks},
+            "reasons": [asdict(reason) for reason in self.reasons],
+        }
+
 
 class AdmissionRefused(EnvbuildError):
     """The image may not boot. Each of `reasons` has a `code` and a `message`."""

@@ -1,0 +1,73 @@
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from envbuild._refs import DEFAULT_REF
+from envbuild._sandbox import Sandbox
+from envbuild.cli import console, output
+from envbuild.cli import sandbox_options as shared
+from envbuild.cli.options import PolicyFile, Ref
+from envbuild_core.errors import EnvbuildError
+
+
+def command(
+    ref: Ref = DEFAULT_REF,
+    policy: PolicyFile = None,
+    workspace: shared.Workspace = None,
+    apply: shared.Apply = False,
+    deny_read: shared.DenyRead = None,
+    allow_host: shared.AllowHost = None,
+    secret: shared.Secret = None,
+    env: shared.Env = None,
+    label: shared.Label = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    disk: shared.Disk = None,
+    timeout: Annotated[float, typer.Option(metavar="S", help="The longest that one command may run.")] = 600,
+    cold: shared.Cold = False,
+) -> None:
+    """Serve one admitted sandbox to an agent, over MCP on stdin and stdout.
+
+    The agent can run commands and read, write, list and diff files. No tool changes the options given here.
+
+    ```
+    envbuild mcp coding-agent --workspace . --allow-host @pypi
+    ```
+    """
+    from envbuild._mcp import serve
+
+    box = Sandbox(
+        ref,
+        policy=policy,
+        workspace=workspace,
+        apply=apply,
+        deny_read=deny_read or (),
+        allow_hosts=allow_host or (),
+        secrets=secret or (),
+        env=shared.pairs("--env", env),
+        labels=shared.pairs("--label", label),
+        cpus=cpus,
+        memory=memory,
+        disk=disk,
+        timeout=timeout,
+        cold=cold,
+    )
+    shared.show_warnings(box)
+    server = console.background(lambda: serve(box, timeout))
+    stopped: list[int] = []
+    with console.handling(dict.fromkeys(console.STOP_SIGNALS, stopped.append)):
+        while server.is_alive() and not stopped:
+            server.join(0.1)
+        status = 130 if signal.SIGINT in stopped else 0
+        try:
+            box.close()  # clients send SIGTERM soon after they hang up, and the changes must be saved all the same
+        except (EnvbuildError, OSError) as error:
+            status = output.failure(error)
+    shared.show_changes(box, apply)
+    if server.is_alive():  # it is blocked on stdin, and would keep the interpreter from exiting
+        sys.stderr.flush()
+        os._exit(status)
+    raise typer.Exit(status)

@@ -1,0 +1,53 @@
+"""The options that `run` and `mcp` share, and what both say about a sandbox."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from envbuild.cli import output
+from envbuild_core.errors import InputError
+
+if TYPE_CHECKING:
+    from envbuild._sandbox import Sandbox
+
+Workspace = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Copy this folder to /workspace, and save the changes made there.")
+]
+Apply = Annotated[bool, typer.Option("--apply", help="Write the workspace's changes back at the end.")]
+DenyRead = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave these files out of the workspace too.")]
+AllowHost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="H", help="Let the guest reach a host, \\*.domain, host:port, @pypi or @npm."),
+]
+Secret = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME@HOST", help="Put your $NAME into requests to HOST. The guest gets a placeholder."),
+]
+Env = Annotated[list[str] | None, typer.Option(metavar="K=V", help="Set a variable in the guest.")]
+Label = Annotated[list[str] | None, typer.Option(metavar="K=V", help="Add a label to the audit records.")]
+Cpus = Annotated[int | None, typer.Option(metavar="N", help="Virtual CPUs. By default the image's own number.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory, such as 2GiB.")]
+Disk = Annotated[str | None, typer.Option(metavar="SIZE", help="Writable space, such as 10GiB.")]
+Cold = Annotated[bool, typer.Option("--cold", help="Boot afresh, without a snapshot.")]
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise InputError(f"{flag} {text} is not of the form K=V", hint=f"write {flag} {key or 'NAME'}=value")
+        found[key] = value
+    return found
+
+
+def show_warnings(box: "Sandbox") -> None:
+    for warning in box.verdict.warnings:
+        output.say(warning, "warning", "yellow")
+
+
+def show_changes(box: "Sandbox", applied: bool) -> None:
+    if (changes := box.saved_changes) and not applied:
+        output.say(f"saved as {changes.id}: {changes.summary}", "changes")
+        output.next_step(f"envbuild changes {changes.id} --patch, then envbuild apply {changes.id}")

@@ -1,0 +1,19 @@
+from envbuild._refs import DEFAULT_REF, locate
+from envbuild._sbom import signed_sbom
+from envbuild.cli.components import Format, print_sbom
+from envbuild.cli.options import Json, PolicyFile, Ref
+from envbuild_attest.policy import load_policy
+from envbuild_core.home import Home
+
+
+def command(ref: Ref = DEFAULT_REF, format_: Format = None, policy: PolicyFile = None, as_json: Json = False) -> None:
+    """Print an image's signed SBOM: a table on a terminal, CycloneDX JSON elsewhere.
+
+    This checks the signature. `envbuild verify` also checks the SBOM against the image.
+
+    ```
+    envbuild sbom analyst > analyst.cdx.json
+    ```
+    """
+    home = Home.current()
+    print_sbom(signed_sbom(locate(ref, home), load_policy(policy, home), home), format_, as_json)

@@ -1,0 +1,1 @@
+"""What a running guest holds now, as a tree that the cataloguers can read."""
