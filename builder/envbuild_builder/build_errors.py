@@ -6,10 +6,8 @@ from pathlib import Path
 
 from envbuild_core.errors import EnvbuildError, HostError
 
-NAMESPACE_FIX = (
-    "allow unprivileged user namespaces: on Ubuntu, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
-    "in a container, run it with --privileged"
-)
+UBUNTU_FIX = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+NAMESPACE_FIX = f"allow unprivileged user namespaces: on Ubuntu `{UBUNTU_FIX}`; start a container with --privileged"
 
 _SHOWN_LOG_LINES = 20
 _OWN_PREFIX = "envbuild: "
@@ -17,7 +15,6 @@ _FULL = re.compile(r"No space left on device|Disk quota exceeded|database or dis
 _NO_NAMESPACES = re.compile(
     r"bwrap: .*(namespace|uid map|Operation not permitted|Permission denied)|kernel namespaces|cloning builder process"
     r"|unable to (start build process|fork)|(setting up|in) a private mount|/proc/\w+/(uid_map|setgroups)"
-    r"|while setting up the build environment"
 )
 _OFFLINE = re.compile(r"Temporary failure (in name resolution|resolving)|Could not resolve|EAI_AGAIN|is unreachable")
 

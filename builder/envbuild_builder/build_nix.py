@@ -9,21 +9,25 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from envbuild_builder.build_errors import explain, step_name
+from envbuild_builder.build_records import BUILD_LOCK
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError
+from envbuild_core.files import locked
 from envbuild_core.home import Home
 
 INSTALL_NIX = "sudo apt-get install nix-bin"
 PUBLIC_CACHE = "https://cache.nixos.org"
 
 _DAEMON_SOCKET = Path("/nix/var/nix/daemon-socket/socket")
+_DATABASE = Path("/nix/var/nix/db/db.sqlite")
 _PR_SET_PDEATHSIG = 1
 _BUILD_ACTIVITY, _LOG_LINE = 105, 101
 _KEPT_LOG_LINES = 200
@@ -43,8 +47,15 @@ def private_store(home: Home) -> Path | None:
     choice = os.environ.get("ENVBUILD_NIX_STORE") or "auto"
     if choice not in ("auto", "private"):
         raise InputError(f"ENVBUILD_NIX_STORE must be auto or private, not {choice!r}")
-    system = os.access(_DAEMON_SOCKET, os.W_OK) or os.access("/nix/var/nix/db/db.sqlite", os.W_OK)
+    # Any Nix command that root runs leaves a /nix behind, so for root only a daemon shows that it is set up.
+    system = os.access(_DAEMON_SOCKET, os.W_OK) or (os.getuid() != 0 and os.access(_DATABASE, os.W_OK))
     return None if system and choice == "auto" else home.cache / "nix"
+
+
+@contextmanager
+def open_nix(home: Home) -> Iterator["Nix"]:
+    with locked(home.lock_file(BUILD_LOCK), shared=True), home.scratch() as scratch:
+        yield Nix(private_store(home), scratch)
 
 
 class Nix:
@@ -55,6 +66,7 @@ class Nix:
         if not shutil.which("nix-store"):
             raise HostError("building an image needs Nix, which is not installed", hint=INSTALL_NIX)
         self.store, self.scratch = store, scratch
+        self._cache = store / "cache" if store else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         self._options = ["--extra-experimental-features", "nix-command flakes", "--log-format", "internal-json"]
         if store:
             self._options += ["--store", str(store), "--option", "build-users-group", ""]
@@ -68,40 +80,49 @@ class Nix:
     def setting(self, name: str) -> Any:
         return self._settings[name]["value"]
 
-    def run(self, program: str, *arguments: str | Path) -> str:
-        """A Nix program's output. It ends with this process at the latest."""
-        prctl = ctypes.CDLL(None).prctl
-        with (self.scratch / "nix-output").open("w+", encoding="utf-8", errors="surrogateescape") as output:
-            with subprocess.Popen(
+    def run(self, program: str, *arguments: str | Path, stdin: Path | None = None, stdout: Path | None = None) -> str:
+        """A Nix program's output, unless that goes to the file `stdout`. It ends with this process at the latest."""
+        prctl, output = ctypes.CDLL(None).prctl, stdout or self.scratch / "nix-output"
+        with (
+            open(stdin or os.devnull, "rb") as reader,
+            output.open("wb") as writer,
+            subprocess.Popen(
                 [program, *self._options, *map(str, arguments)],
-                env={**os.environ, "TMPDIR": str(self.scratch)},
+                env={**os.environ, "TMPDIR": str(self.scratch), "XDG_CACHE_HOME": str(self._cache)},
                 cwd=self.scratch,
                 umask=0o022,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
+                stdin=reader,
+                stdout=writer,
                 stderr=subprocess.PIPE,
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            ) as process:
-                assert process.stderr
-                try:
-                    errors, logs = _follow(process.stderr)
-                except BaseException:
-                    process.terminate()
-                    raise
-            if process.returncode:
-                raise explain(errors or [f"{program} ended with status {process.returncode}"], logs, self.real("/nix"))
-            output.seek(0)
-            return output.read()
+            ) as process,
+        ):
+            assert process.stderr
+            try:
+                self._report = _Report(process.stderr)
+            except BaseException:
+                process.terminate()
+                raise
+        if process.returncode:
+            errors = self._report.errors or [f"{program} ended with status {process.returncode}"]
+            raise explain(errors, self._report.logs, self.store or Path("/nix"))
+        return "" if stdout else output.read_text(encoding="utf-8", errors="surrogateescape")
 
-    def realise(self, derivation: str, *, use_caches: bool) -> None:
-        """Build on every core. Nix's public cache never has these steps, so it is not asked for them."""
-        own = [cache for cache in self.setting("substituters") if cache.rstrip("/") != PUBLIC_CACHE]
+    def realise(self, derivation: str, *, use_caches: bool, public_cache: bool = False) -> None:
+        """Build on every core. Nix's public cache never has the library's steps, so it is not asked for those."""
         options = ["--max-jobs", "auto"] if self.setting("max-jobs") == 1 else []
+        caches = [each for each in self.setting("substituters") if public_cache or each.rstrip("/") != PUBLIC_CACHE]
         if not use_caches:
-            options = ["--max-jobs", "auto", "--builders", "", "--option", "substitute", "false"]
-        elif own != self.setting("substituters"):
-            options += ["--option", "substituters", " ".join(own)]
-        self.run("nix-store", "--realise", derivation, "--add-root", self.scratch / "result", "--indirect", *options)
+            options += ["--builders", "", "--option", "substitute", "false"]
+            options += ["--max-jobs", "auto"] if self.setting("max-jobs") == 0 else []
+        elif caches != self.setting("substituters"):
+            options += ["--option", "substituters", " ".join(caches)]
+        root = self.scratch / f"root-{os.urandom(4).hex()}"
+        self.run("nix-store", "--realise", derivation, "--add-root", root, "--indirect", *options)
+
+    def would_substitute(self, derivation: str) -> bool:
+        self.run("nix-store", "--realise", "--dry-run", derivation)
+        return any("will be fetched" in note for note in self._report.notes)
 
     def missing(self, paths: Iterable[str]) -> set[str]:
         return set(self.each("--check-validity", "--print-invalid", paths=list(paths)))
@@ -123,26 +144,38 @@ class Nix:
         return settings
 
 
-def _follow(stream: Iterable[bytes]) -> tuple[list[str], dict[str, deque[str]]]:
-    """Show progress. Give Nix's errors, and the end of each derivation's log."""
-    errors: list[str] = []
-    logs: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LOG_LINES))
-    building: dict[int, str] = {}
-    for raw in stream:
-        line = raw.decode(errors="replace").rstrip()
-        try:
-            event = json.loads(line.removeprefix("@nix "))
-            action = event["action"]
-        except (ValueError, TypeError, KeyError):
-            errors.append(_COLOUR.sub("", line))
-            continue
-        if action == "msg" and event["level"] == 0:
-            errors.append(_COLOUR.sub("", event["msg"]))
-        elif action == "result" and event["type"] == _LOG_LINE and event["id"] in building:
-            logs[building[event["id"]]].append(_COLOUR.sub("", event["fields"][0]).expandtabs())
+class _Report:
+    """What a Nix program says as it runs. Progress is shown, and the rest is kept in case it fails."""
+
+    def __init__(self, stream: Iterable[bytes]) -> None:
+        self.errors: list[str] = []
+        self.notes: list[str] = []
+        self.logs: dict[str, deque[str]] = {}
+        """The end of each derivation's log."""
+        self._building: dict[int, str] = {}
+        for raw in stream:
+            line = raw.decode(errors="replace").rstrip()
+            try:
+                self._take(json.loads(line.removeprefix("@nix ")))
+            except (ValueError, TypeError, KeyError):
+                self.errors.append(_plain(line))
+
+    def _take(self, event: dict[str, Any]) -> None:
+        action = event["action"]
+        if action == "msg":
+            (self.notes if event["level"] else self.errors).append(_plain(event["msg"]))
+        elif action == "result" and event["type"] == _LOG_LINE and event["id"] in self._building:
+            self.logs[self._building[event["id"]]].append(_plain(event["fields"][0]))
         elif action == "start" and event["type"] == _BUILD_ACTIVITY:
-            building[event["id"]] = event["fields"][0]
-            progress.detail(", ".join(map(step_name, building.values())))
-        elif action == "stop" and building.pop(event["id"], None):
-            progress.detail(", ".join(map(step_name, building.values())))
-    return errors, logs
+            self._building[event["id"]] = event["fields"][0]
+            self.logs[event["fields"][0]] = deque(maxlen=_KEPT_LOG_LINES)
+            self._show()
+        elif action == "stop" and self._building.pop(event["id"], None):
+            self._show()
+
+    def _show(self) -> None:
+        progress.detail(", ".join(map(step_name, self._building.values())))
+
+
+def _plain(text: str) -> str:
+    return _COLOUR.sub("", text).expandtabs()

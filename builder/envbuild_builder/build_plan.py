@@ -10,9 +10,9 @@ from pathlib import Path
 from envbuild_builder.build_errors import BuildError
 from envbuild_builder.build_nix import Nix
 from envbuild_builder.build_seed import write_seed
-from envbuild_builder.build_sources import LIBRARY
+from envbuild_builder.build_sources import EXPORTED_DOWNLOADS, LIBRARY, Sources
 from envbuild_builder.downloads import cached_path
-from envbuild_builder.lock import Artifact, Lock
+from envbuild_builder.lock import Artifact
 from envbuild_builder.resolvers.debian import SEED_PACKAGE
 from envbuild_builder.spec import Spec
 from envbuild_core import __version__
@@ -29,12 +29,11 @@ class Plan:
     """The store path of each download by its SHA-256, and of the `seed`."""
 
 
-def evaluate(
-    nix: Nix, spec: Spec, lock: Lock, guest: Path, packages: Mapping[str, list[str]], variant: str | None
-) -> Plan:
-    """Write the derivations. `packages` gives the store paths of each flake reference."""
+def evaluate(nix: Nix, sources: Sources, packages: Mapping[str, list[str]], variant: str | None) -> Plan:
+    """Write the derivations. `packages` gives the store paths of each Nix package."""
+    spec = sources.spec
     request = {
-        "lock": lock.to_json(),
+        "lock": sources.lock.to_json(),
         "spec": {
             "setup": spec.setup,
             "env": dict(spec.env),
@@ -42,7 +41,7 @@ def evaluate(
             "debian": {"documentation": spec.debian.documentation},
         },
         "root": str(spec.folder.resolve()),
-        "guest": str(guest.resolve()),
+        "guest": str(sources.guest.resolve()),
         "version": __version__,
         "nixPackages": [{"flake": flake, "outputs": outputs} for flake, outputs in packages.items()],
         "variant": variant,
@@ -55,8 +54,9 @@ def evaluate(
     )
 
 
-def provide_downloads(nix: Nix, plan: Plan, spec: Spec, lock: Lock, home: Home) -> None:
+def provide_downloads(nix: Nix, plan: Plan, sources: Sources, home: Home) -> None:
     """Put into the store the downloads that it lacks, so that Nix itself needs no mirror and no credential."""
+    spec, lock = sources.spec, sources.lock
     missing = nix.missing(plan.downloads.values())
     if not missing:
         return
@@ -81,17 +81,13 @@ def downloaded(artifacts: list[Artifact], spec: Spec, home: Home) -> dict[str, P
     from envbuild_builder import fetch
 
     for item in artifacts:
-        exported = exported_downloads(spec.path) / item.sha256
+        exported = spec.folder / EXPORTED_DOWNLOADS / item.sha256
         if exported.exists() and not cached_path(item.sha256, home).exists():
             fetch.adopt(exported, item, home)
     return fetch.fetch_all(artifacts, home)
 
 
-def exported_downloads(spec: Path) -> Path:
-    return spec.with_suffix(".downloads")
-
-
-def steps(nix: Nix, derivation: str) -> list[str]:
+def _steps(nix: Nix, derivation: str) -> list[str]:
     """The outputs of the library's derivations that `derivation` rests on, its own included."""
     needed = nix.each("--query", "--requisites", paths=[derivation])
     own = [path for path in needed if path.endswith(".drv") and "-envbuild-" in path and "-envbuild-seed" not in path]
@@ -100,18 +96,18 @@ def steps(nix: Nix, derivation: str) -> list[str]:
 
 def built_here(nix: Nix, plan: Plan) -> bool:
     """Whether this store built every step itself. A step that it no longer has may have come from anywhere."""
-    outputs = steps(nix, plan.derivation)
+    outputs = _steps(nix, plan.derivation)
     known = nix.path_info(outputs)
     return all(known.get(output, {}).get("ultimate") for output in outputs)
 
 
-def stage(nix: Nix, plan: Plan, spec: Spec, lock: Lock, folder: Path) -> str:
+def stage(nix: Nix, plan: Plan, sources: Sources, folder: Path) -> str:
     """Copy the result into the new `folder`, add the lock, the config and the manifest, and give the image digest."""
-    result = nix.real(plan.output)
+    spec, result = sources.spec, nix.real(plan.output)
     folder.mkdir()
     for name in (ROOTFS, VERITY, KERNEL, INITRD):
         _copy(result / name, folder / name)
-    (folder / LOCK).write_bytes(lock.to_bytes())
+    (folder / LOCK).write_bytes(sources.lock.to_bytes())
     verity = Verity(**json.loads((result / "verity.json").read_bytes()))
     return describe(folder, name=spec.name, verity=verity, env=spec.env, sandbox=spec.sandbox).digest
 

@@ -10,6 +10,9 @@ from envbuild_core.files import write_atomic
 from envbuild_core.home import Home
 from envbuild_core.image import IMAGE_FILES
 
+BUILD_LOCK = "build"
+"""Whatever uses Nix or the downloads shares this lock, and `gc` needs it to itself."""
+
 
 @dataclass(frozen=True)
 class Record:
@@ -19,7 +22,9 @@ class Record:
     specs: list[str]
     """Where those inputs have been built, the latest first."""
     from_cache: bool
-    derivation: str
+    downloads: list[str]
+    nix_paths: list[str]
+    """With the downloads, what `gc` keeps for as long as it keeps the image."""
     stamps: list[list[int]]
     """The size and the time of each file of the image as it was stored. Other values mean that it needs repair."""
 
@@ -27,8 +32,12 @@ class Record:
         write_atomic(record_path(self.key, home), json.dumps(asdict(self)).encode())
 
 
+def records_folder(home: Home) -> Path:
+    return home.cache / "builds"
+
+
 def record_path(key: str, home: Home) -> Path:
-    return home.cache / "builds" / hex_of(key)
+    return records_folder(home) / hex_of(key)
 
 
 def find_record(key: str, home: Home) -> Record | None:
@@ -40,7 +49,7 @@ def find_record(key: str, home: Home) -> Record | None:
 
 
 def all_records(home: Home) -> Iterator[Record]:
-    for path in sorted((home.cache / "builds").glob("[0-9a-f]*")):
+    for path in sorted(records_folder(home).glob("[0-9a-f]*")):
         if record := find_record(path.name, home):
             yield record
 

@@ -15,6 +15,6 @@ rec {
   source = name: path:
     builtins.path {
       inherit name path;
-      filter = entry: _: !builtins.elem (lastPart entry) [ ".git" "__pycache__" ];
+      filter = entry: _: !builtins.elem (lastPart entry) [ ".git" "__pycache__" "envbuild.downloads" ];
     };
 }

@@ -12,10 +12,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from envbuild_builder.build_records import BUILD_LOCK
 from envbuild_builder.lock import Artifact, Section
 from envbuild_builder.resolvers import Inputs, Request
 from envbuild_builder.spec import Spec
 from envbuild_core.errors import InputError
+from envbuild_core.files import locked
 
 if TYPE_CHECKING:
     from envbuild_builder.resolvers.debian_apt import Archive
@@ -55,7 +57,8 @@ def resolve(request: Request) -> Section:
     date = max(archive.date for archive in archives.values())
     artifacts = _merge(roles)
     seed = next(replace(item, origin=date) for item in roles["tools"] if item.name == SEED_PACKAGE)
-    busybox = seed_hash(fetch_all([seed], request.home)[seed.sha256])
+    with locked(request.home.lock_file(BUILD_LOCK), shared=True):
+        busybox = seed_hash(fetch_all([seed], request.home)[seed.sha256])
     return Section(artifacts, {"release": release, "date": date, "seed": busybox})
 
 

@@ -14,14 +14,14 @@ from urllib.parse import unquote, urlsplit
 from envbuild_builder.lock import Artifact
 from envbuild_builder.mirrors import debian_mirrors
 from envbuild_core import progress
+from envbuild_core.endpoints import redact
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
-from envbuild_core.http import redact
 from envbuild_core.text import did_you_mean
 
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-_KEYRING_FIX = "sudo apt-get install debian-archive-keyring"
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+KEYRING_FIX = "sudo apt-get install debian-archive-keyring"
 _NETWORK_SETTING = re.compile(r"Acquire::(https?::|Check-Valid-Until |Check-Date |ForceIPv[46] |Retries )", re.I)
 _SETTINGS = {
     "APT::Architecture": "amd64",
@@ -84,7 +84,7 @@ class Archive:
         unsigned = any(re.search("NO_PUBKEY|Missing key", problem) for problem in problems)
         raise NetworkError(
             "\n".join([f"no mirror has a usable index of Debian {self.release}", *problems]),
-            hint=_KEYRING_FIX if unsigned else "set `debian` and `debian_security` under [mirrors] in settings.toml",
+            hint=KEYRING_FIX if unsigned else "set `debian` and `debian_security` under [mirrors] in settings.toml",
         )
 
     def closure(self, wanted: Iterable[str], pins: Mapping[str, str]) -> list[Artifact]:
@@ -131,7 +131,7 @@ class Archive:
         dump = subprocess.run(["apt-config", "dump"], capture_output=True, text=True, check=False).stdout
         shell = ["apt-config", "shell", "keys", "Dir::Etc::trustedparts/d"]
         trusted = subprocess.run(shell, capture_output=True, text=True, check=False).stdout.partition("=")[2]
-        for number, key in enumerate([_KEYRING, *sorted(Path(trusted.strip("'\n") or scratch / "empty").glob("*"))]):
+        for number, key in enumerate([KEYRING, *sorted(Path(trusted.strip("'\n") or scratch / "empty").glob("*"))]):
             if key.is_file():
                 (scratch / "keys" / f"{number}{key.suffix}").symlink_to(key)
         lines = [line for line in dump.splitlines() if _NETWORK_SETTING.match(line)]

@@ -91,6 +91,7 @@ add_sandbox_user() {
     echo sandbox >root/etc/hostname
     printf '127.0.0.1\tlocalhost sandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n' >root/etc/hosts
     : >root/etc/resolv.conf
+    echo "PATH=$guest_path" >root/etc/profile.d/envbuild.sh # /etc/profile resets it in a login shell
 }
 
 mkdir debs parts

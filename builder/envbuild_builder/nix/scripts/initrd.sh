@@ -6,6 +6,7 @@ declare -A added
 add_module() {
     local name=${1//-/_} file needed
     [[ -z ${added[$name]:-} ]] || return 0
+    # shellcheck disable=SC2231
     for file in "$modules"/${name//_/[-_]}.ko.x[z]; do
         xz -dc "$file" >"$name.ko"
         for needed in $(grep -az '^depends=' "$name.ko" | tr ',\0' '  ' | cut -d= -f2); do

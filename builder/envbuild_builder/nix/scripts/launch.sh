@@ -1,6 +1,6 @@
 # shellcheck shell=dash
 # Starts a step in a root that holds the locked tools, the step's inputs and an empty folder.
-tools=$(sed -n "s/^declare tools='\(.*\)'\$/\1/p" .attrs.sh)
+tools=$1
 libraries=$tools/usr/lib/x86_64-linux-gnu
 mkdir work tmp
 chmod g-s work tmp

@@ -91,7 +91,8 @@ root_stream() {
 tidy() {
     find "$1"/{tmp,var/tmp,run} -mindepth 1 -delete
     chmod 1777 "$1"/{tmp,var/tmp}
-    find "$1/var/log" -type f -delete
+    find "$1/var/log" -type f -exec truncate -s 0 {} +
+    find "$1/etc/ssl" \( -name 'ssl-cert-snakeoil.*' -o -lname 'ssl-cert-snakeoil.*' \) -delete
     rm -f "$1"/var/cache/ldconfig/aux-cache "$1"/var/cache/debconf/*-old "$1"/var/lib/dpkg/*-old \
         "$1"/etc/{passwd,group,shadow,gshadow,subuid,subgid}- "$1"/var/lib/dbus/machine-id \
         "$1"/var/cache/fontconfig/*.cache-* "$1"/var/cache/man/{,*/}index.db "$1"/etc/ssh/ssh_host_*_key* \
