@@ -1,17 +1,22 @@
 """Keys and attestations for the small images of `support.images`, made in this process."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbuild_attest.sbom.write import render
+from envbuild_attest.scan.image import scan_image
 from envbuild_attest.signing.attest import KeySignatory, attest
+from envbuild_attest.signing.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey, write_key_pair
 from envbuild_attest.signing.provenance import BuildRecord
-from envbuild_attest.statements import sbom_copy
-from envbuild_core.attestations import ATTESTATIONS, SBOM_COPY
+from envbuild_attest.statements import read_statement, sbom_copy
+from envbuild_core.attestations import ATTESTATIONS, PROVENANCE_BUNDLE, SBOM_COPY
 from envbuild_core.digests import digest_bytes
 from envbuild_core.files import remove_tree
 from envbuild_core.image import Image
 from envbuild_core.manifest import LOCK
+from envbuild_core.store import Store
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,12 @@ def make_key(folder, name=None):
 
 
 def scanned_sbom(image):
-    from envbuild_attest.sbom.write import render
-    from envbuild_attest.scan.image import scan_image
-
     return render(scan_image(image), name=image.config.name, digest=image.digest)
+
+
+def build_record(image):
+    lock = image.manifest.layers[LOCK].digest
+    return BuildRecord(image.config.name, "envbuild.toml", digest_bytes(b"a spec"), LOCK, lock)
 
 
 def sign_folder(folder, key, *, edit_sbom=None, sbom=None):
@@ -52,9 +59,8 @@ def sign_folder(folder, key, *, edit_sbom=None, sbom=None):
         sbom = scanned_sbom(image) if sbom is None else sbom
     if edit_sbom:
         edit_sbom(sbom)
-    lock = image.manifest.layers[LOCK].digest
-    build = BuildRecord(image.config.name, "envbuild.toml", digest_bytes(b"a spec"), LOCK, lock)
-    _, attestation = attest(image.manifest, build, sbom, KeySignatory(key.secret) if isinstance(key, Key) else key)
+    signatory = KeySignatory(key.secret) if isinstance(key, Key) else key
+    _, attestation = attest(image.manifest, build_record(image), sbom, signatory)
     target = folder / ATTESTATIONS / attestation.folder
     remove_tree(target)
     attestation.write(target)
@@ -66,3 +72,22 @@ def write_policy(path, *keys, text=""):
     """A policy that starts with `text` and trusts `keys`."""
     path.write_text(text + "".join(f'\n[[signers]]\nkey = "{key.public}"\n' for key in keys))
     return path
+
+
+def store_image(folder, home):
+    """Put a copy of the image in `folder` into the store under its own name, and give its digest."""
+    store = Store(home)
+    with home.scratch() as scratch:
+        shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        with store.add(scratch) as digest, store.open(digest) as image:
+            store.tag(image.config.name, digest)
+    return digest
+
+
+def predicate(signer_folder, bundle=PROVENANCE_BUNDLE):
+    """What a bundle claims, unchecked."""
+    return read_statement(read_bundle((signer_folder / bundle).read_bytes()).payload).predicate
+
+
+def reason_codes(verdict):
+    return {reason.code for reason in verdict.reasons}

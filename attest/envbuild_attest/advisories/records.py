@@ -65,7 +65,6 @@ def parse_advisory(data: bytes) -> Advisory:
 
 
 def _advisory(record: dict[str, Any]) -> Advisory:
-    modified = datetime.fromisoformat(_get(record, "modified", str))
     entries = [
         (_get(_get(entry, "package", dict), "ecosystem", str), entry) for entry in _get(record, "affected", list)
     ]
@@ -80,7 +79,7 @@ def _advisory(record: dict[str, Any]) -> Advisory:
     names = _get(record, "aliases", list) + (upstream if len(upstream) == 1 else [])
     return Advisory(
         id=record["id"],
-        modified=(modified if modified.tzinfo else modified.replace(tzinfo=UTC)).astimezone(UTC).timestamp(),
+        modified=_seconds(_get(record, "modified", str)),
         hash=hashlib.sha256(canonical_json(record)).digest(),
         aliases=tuple(sorted(set(filter(is_word, names)) - {record["id"]})),
         severity=_severity(record) or _LABELS.get(line(specific.get("severity")).lower(), "unrated"),
@@ -90,6 +89,17 @@ def _advisory(record: dict[str, Any]) -> Advisory:
         covers=frozenset(ecosystem for ecosystem, _ in known if one_family),
         relevant=withdrawn or bool(known),
     )
+
+
+def _seconds(text: str) -> float:
+    """Real records have dates such as `1-01-01T00:00:00Z`. They still count, as older than any other."""
+    if not text:
+        raise ValueError("it has no date")
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        return 0
+    return max((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp(), 0)
 
 
 def _family(ecosystem: str) -> str:

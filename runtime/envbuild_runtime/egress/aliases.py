@@ -3,15 +3,12 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from envbuild_core.endpoints import Endpoint
 from envbuild_core.home import Home
 from envbuild_runtime.egress.rules import Destination, alias_destinations
 from envbuild_runtime.egress.secrets import Login
-
-if TYPE_CHECKING:
-    from envbuild_core.indexes import Endpoint
 
 
 @dataclass
@@ -54,11 +51,12 @@ class Indexes:
         default = [registry for registry in found.default if not registry.is_local]
         scoped = {scope: registry for scope, registry in found.scoped.items() if not registry.is_local}
         self._add_access([*default, *scoped.values()], self.destinations["@npm"])
-        self.env |= {"npm_config_registry": f"{registry.url}/" for registry in default[:1]}
+        if default:
+            self.env["npm_config_registry"] = f"{default[0].url}/"
         self.env["npm_config_update_notifier"] = "false"
         self.npmrc = "".join(f"{scope}:registry={registry.url}/\n" for scope, registry in scoped.items())
 
-    def _add_access(self, endpoints: Iterable["Endpoint"], destinations: Iterable[Destination]) -> None:
+    def _add_access(self, endpoints: Iterable[Endpoint], destinations: Iterable[Destination]) -> None:
         for endpoint in endpoints:
             parts = urlsplit(endpoint.url)
             if endpoint.authorization:

@@ -209,7 +209,7 @@ class Connection:
         event = None
         while not isinstance(event, h11.EndOfMessage):
             try:
-                event = server.next_event()
+                event = server.next_event_for(self._guest)
             except (OSError, h11.RemoteProtocolError):
                 event = None
             if isinstance(event, h11.Response | h11.InformationalResponse):

@@ -24,7 +24,7 @@ _INSTALL_SECONDS = 600
 
 
 def proxy_variables(patterns: Iterable[HostPattern]) -> dict[str, str]:
-    """The guest's own servers are reached directly, unless that name or address is allowed: then it means the host's."""
+    """The guest's own servers are reached directly, unless that name or address is allowed: then it is the host's."""
     allowed = {pattern.host for pattern in patterns if not pattern.subdomains}
     local = ",".join(name for name in _LOCAL if name not in allowed)
     env = {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": local}

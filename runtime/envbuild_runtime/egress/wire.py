@@ -25,6 +25,18 @@ class Peer:
             self.http.receive_data(receive(self.socket))
         return event
 
+    def next_event_for(self, asker: "Peer") -> object:
+        """As `next_event`, but an asker that hangs up meanwhile does so here too, which ends a cancelled request."""
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        poller.register(asker.socket, select.POLLRDHUP)
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            ready = dict(poller.poll(limits.MAX_IDLE_SECONDS * 1000))
+            if self.socket.fileno() not in ready:
+                socket.socket.shutdown(self.socket, socket.SHUT_WR if ready else socket.SHUT_RDWR)
+            self.http.receive_data(receive(self.socket))
+        return event
+
     def send(self, event: h11.Event) -> None:
         if data := self.http.send(event):
             self.socket.sendall(data)

@@ -1,0 +1,52 @@
+"""The benchmark's yardstick: bare QEMU boots an image with envbuild's own arguments, and nothing is checked.
+
+Nothing here is part of envbuild. The guest is killed as soon as its agent speaks, and never gets a command.
+"""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from envbuild_core.home import Home
+from envbuild_core.image import Image
+from envbuild_core.manifest import INITRD, KERNEL, ROOTFS, VERITY
+from envbuild_runtime import accelerator, host, qemu
+
+
+def cold_boot(folder: Path, home: Home) -> float:
+    """The seconds from starting QEMU to the first byte from the guest's agent."""
+    with ExitStack() as stack:
+        image = stack.enter_context(Image(folder))
+        size = image.config.sandbox
+        plan = qemu.Plan(
+            qemu.Resources(size.cpus, size.memory, size.disk), accelerator.choose(home), image.config.verity
+        )
+        disk = stack.enter_context(tempfile.TemporaryFile())
+        disk.truncate(plan.disk)
+        channel, their_channel, _, their_monitor = map(stack.enter_context, socket.socketpair() + socket.socketpair())
+        fds = qemu.Descriptors(
+            root=image.fileno(ROOTFS),
+            hashes=image.fileno(VERITY),
+            disk=disk.fileno(),
+            channel=their_channel.fileno(),
+            monitor=their_monitor.fileno(),
+            boot=(image.fileno(KERNEL), image.fileno(INITRD)),
+        )
+        command = [host.program(host.QEMU), *qemu.arguments(plan, fds)]
+        started = time.perf_counter()
+        process = subprocess.Popen(command, pass_fds=fds.all(), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        their_channel.close()
+        channel.settimeout(300)
+        if not channel.recv(1):
+            raise SystemExit("the guest did not boot")
+        return time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    print(f"{cold_boot(Path(sys.argv[1]), Home.current()):.2f} s")

@@ -1,0 +1,55 @@
+"""Fuzzes the pickle walker and the archive readers around it. They may only give a rating, or nothing.
+
+pip install atheris && python tests/fuzz/pickles.py -max_total_time=180
+"""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import atheris
+import joblib
+import lz4.frame
+import numpy
+import zstandard
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+with atheris.instrument_imports(include=["envbuild_attest"]):
+    from support.pickles import dangerous, harmless, look, tarred, zipped
+
+
+def check(data):
+    if sighting := look(data):
+        assert bool(sighting.reason) == (sighting.risk in ("dangerous", "incomplete"))
+        assert sighting.pickle or not sighting.imports
+
+
+def seeds():
+    for protocol in range(6):
+        yield from (harmless(protocol), dangerous(protocol))
+    for compress in (gzip.compress, zlib.compress, bz2.compress, lzma.compress, lz4.frame.compress, zstandard.compress):
+        yield compress(harmless())
+    yield lzma.compress(harmless(), lzma.FORMAT_ALONE)
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA):
+        yield zipped({"m/data.pkl": harmless(2), "config.json": b"{}"}, method)
+    yield tarred({"long" * 30: harmless()})[:2560]
+    yield b"\x08\x07\x3a\x02ab\x42\x02\x10\x0d"
+    for save in (joblib.dump, lambda array, file: numpy.save(file, array)):
+        for array in (numpy.arange(3), numpy.array([{}]), numpy.zeros(2, "i4,U2")):
+            save(array, buffer := io.BytesIO())
+            yield buffer.getvalue()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds()):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([*sys.argv, corpus], check)
+        atheris.Fuzz()

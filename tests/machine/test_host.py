@@ -1,0 +1,136 @@
+"""Hosts that lack something: KVM, a program, user namespaces, or the right platform."""
+
+import logging
+import os
+import platform
+import shutil
+from dataclasses import replace
+
+import pytest
+from support.guests import output, qemus
+
+from envbuild_core.errors import HostError, InputError
+from envbuild_core.limits import GIB, MIB
+from envbuild_runtime import accelerator, host, instance, qemu, upkeep
+from envbuild_runtime.errors import GuestError
+from envbuild_runtime.machine import Resources
+
+
+@pytest.fixture
+def cpu(monkeypatch, tmp_path):
+    """`cpu("vmx")` gives the host those flags and a KVM device that opens."""
+
+    def pretend(flags):
+        monkeypatch.delenv("ENVBUILD_ACCELERATOR", raising=False)
+        monkeypatch.setitem(host.cpu(), "flags", flags)
+        monkeypatch.setattr(accelerator, "DEVICE", os.devnull)
+
+    return pretend
+
+
+def diagnoses(home):
+    return {diagnosis.name: diagnosis for diagnosis in upkeep.diagnose(home)}
+
+
+def test_a_kvm_device_that_opens_is_not_enough_and_the_user_is_told_once(cpu, home, caplog, monkeypatch):
+    cpu("fpu hypervisor")
+    assert [accelerator.choose(home) for _ in range(3)] == ["tcg"] * 3
+    [notice] = [record.message for record in caplog.records if record.levelno == logging.WARNING]
+    assert "no hardware virtualisation" in notice
+    assert diagnoses(home)["kvm"].status == "warn"
+    monkeypatch.setenv("ENVBUILD_ACCELERATOR", "kvm")
+    with pytest.raises(HostError, match="the settings ask for KVM, but this CPU"):
+        accelerator.choose(home)
+
+
+def test_kvm_is_chosen_where_it_can_work_unless_the_settings_say_otherwise(cpu, home, monkeypatch, tmp_path):
+    cpu("fpu svm")
+    assert (accelerator.choose(home), diagnoses(home)["kvm"].status) == ("kvm", "ok")
+    monkeypatch.setenv("ENVBUILD_ACCELERATOR", "tcg")
+    assert accelerator.choose(home) == "tcg"
+    monkeypatch.delenv("ENVBUILD_ACCELERATOR")
+    monkeypatch.setattr(accelerator, "DEVICE", str(tmp_path / "absent"))
+    assert accelerator.choose(home) == "tcg"
+
+
+@pytest.fixture
+def hanging_kvm(cpu, monkeypatch):
+    """A KVM under which the guest never runs. QEMU stands in for it with its CPUs stopped."""
+    cpu("vmx")
+    real = qemu.arguments
+
+    def arguments(plan, fds):
+        return real(replace(plan, accelerator="tcg"), fds) + (["-S"] if plan.accelerator == "kvm" else [])
+
+    monkeypatch.setattr(qemu, "arguments", arguments)
+    monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 0.5)
+
+
+def test_a_kvm_that_hangs_gives_way_to_emulation_and_is_remembered(hanging_kvm, start, home, caplog):
+    before = qemus()
+    machine = start(home=home, cold=True)
+    assert (machine.accelerator, output(machine, "echo well")) == ("tcg", "well")
+    assert len(qemus() - before) == 1
+    assert "did not boot under KVM" in caplog.text
+    assert accelerator.choose(home) == "tcg"
+
+
+def test_the_policy_holds_for_what_really_boots(hanging_kvm, admitted, start, home, monkeypatch):
+    caps = replace(admitted.policy.sandbox, require_kvm=True, max_cpus=1)
+    monkeypatch.setattr(admitted, "verdict", replace(admitted.verdict, policy=replace(admitted.policy, sandbox=caps)))
+    with pytest.raises(GuestError, match="did not answer"):
+        start(home=home)
+    with pytest.raises(HostError, match=r"sandbox-denied: .*max_cpus"):
+        start(Resources(2, GIB, GIB), home=home)
+
+
+@pytest.mark.parametrize(
+    ("resources", "name"),
+    [
+        (Resources(0, GIB, GIB), "cpus"),
+        (Resources(1, MIB, GIB), "memory"),
+        (Resources(1, 1 << 50, GIB), "memory"),
+        (Resources(1, GIB, 4096), "disk"),
+    ],
+)
+def test_an_impossible_size_is_refused_with_the_range(resources, name):
+    with pytest.raises(InputError, match=f"{name} must be from .* to .*--{name}"):
+        resources.check()
+
+
+def test_an_unsupported_platform_is_named(home, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    with pytest.raises(HostError, match="only on x86-64 Linux, and this is Linux on aarch64"):
+        accelerator.choose(home)
+    assert [diagnosis.status for diagnosis in upkeep.diagnose(home)] == ["missing"]
+
+
+def test_doctor_finds_the_programs_or_says_how_to_install_them(home, peer, monkeypatch, tmp_path):
+    peer(host.QEMU), peer(host.BUBBLEWRAP)
+    found = diagnoses(home)
+    assert (found["qemu"].status, found["bubblewrap"].status) == ("ok", "ok")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    fixes = {diagnosis.fix for diagnosis in upkeep.diagnose(home) if diagnosis.status == "missing"}
+    assert fixes == {"sudo apt-get install qemu-system-x86", "sudo apt-get install bubblewrap"}
+
+
+def test_a_host_without_user_namespaces_is_told_what_to_do(start, home, monkeypatch, tmp_path):
+    """The real bubblewrap runs as an ordinary user inside a sandbox that allows no further namespaces."""
+    real = shutil.which(host.BUBBLEWRAP)
+    outer = f"{real} --unshare-user --uid 1000 --disable-userns --dev-bind / /"
+    (tmp_path / host.BUBBLEWRAP).write_text(f'#!/bin/sh\nexec {outer} {real} "$@"\n')
+    (tmp_path / host.BUBBLEWRAP).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with pytest.raises(HostError, match=r"bubblewrap cannot confine QEMU.*allow unprivileged user namespaces"):
+        start(home=home)
+    assert diagnoses(home)["bubblewrap"].status == "missing"
+
+
+def test_a_guest_that_cannot_boot_shows_its_console(start, home, monkeypatch):
+    real = qemu.arguments
+    monkeypatch.setenv("ENVBUILD_ACCELERATOR", "tcg")
+    monkeypatch.setattr(
+        qemu, "arguments", lambda *both: [word.replace("serial=root", "serial=x") for word in real(*both)]
+    )
+    with pytest.raises(GuestError, match=r"(?s)stopped unexpectedly.*no disk named root"):
+        start(home=home, cold=True)

@@ -1,0 +1,80 @@
+"""Real guests, and what they leave on the host."""
+
+import os
+import textwrap
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from envbuild_attest.admission import admit
+from envbuild_attest.policy import load_policy
+from envbuild_core.audit import AuditLog
+from envbuild_core.store import Store
+
+PATIENCE = 300
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def admit_name(name, home):
+    store = Store(home)
+    folder = store.folder(store.resolve(name).digest)
+    return admit(folder, policy=load_policy(None, home), home=home, log=AuditLog(home.audit_log))
+
+
+def run(machine, command, input=b"", **options):
+    """Run a shell command, or a list of arguments."""
+    argv = ["sh", "-c", command] if isinstance(command, str) else command
+    process = machine.spawn(argv, **{"timeout": PATIENCE, **options})
+    out, err = process.communicate(input)
+    return Result(process.wait(), out.decode(), err.decode())
+
+
+def output(machine, command, **options):
+    """What a command that must succeed prints."""
+    result = run(machine, command, **options)
+    assert result.status == 0, result
+    return result.out.strip()
+
+
+def python(source):
+    return ["python3", "-S", "-c", textwrap.dedent(source)]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def process_state(pid):
+    """A process's name and the fields after it in /proc/PID/stat, or None once it is gone."""
+    try:
+        name, _, rest = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(")")
+    except OSError:
+        return None
+    return name, rest.split()
+
+
+def is_running(pid):
+    return (state := process_state(pid)) is not None and state[1][0] != "Z"
+
+
+def descendants(root=None):
+    """The names of the processes below `root`, by id."""
+    states = {int(pid): state for pid in os.listdir("/proc") if pid.isdigit() and (state := process_state(pid))}
+    found, parents = {}, {root or os.getpid()}
+    while children := {pid: name for pid, (name, fields) in states.items() if int(fields[1]) in parents}:
+        found |= children
+        parents = set(children)
+    return found
+
+
+def qemus(root=None):
+    return {pid for pid, name in descendants(root).items() if name.startswith("qemu")}

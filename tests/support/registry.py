@@ -1,0 +1,135 @@
+"""A real OCI registry on loopback, and small servers to put in front of it or beside it."""
+
+import base64
+import http.client
+import json
+import re
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+USER, PASSWORD = "pusher", "s3cret: with spaces"
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: Message
+    body: bytes
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+    cut_at: int | None = None
+    """Drop the connection after this many bytes of the body."""
+
+
+@dataclass
+class Server:
+    address: str
+    requests: list
+
+    @property
+    def url(self):
+        return f"http://{self.address}"
+
+
+@contextmanager
+def serving(answer):
+    """An HTTP server that gives each `Request` to `answer` for its `Reply`, and remembers it."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def handle(self):
+            with suppress(ConnectionError):
+                if self.rfile.peek(1)[:1].isalpha():  # and not a TLS handshake
+                    super().handle()
+
+        def respond(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append(request := Request(self.command, self.path, self.headers, body))
+            reply = answer(request)
+            self.send_response(reply.status)
+            for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.body[: reply.cut_at])
+
+        do_GET = do_HEAD = do_POST = do_PUT = do_CONNECT = respond
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield Server(f"127.0.0.1:{server.server_port}", requests)
+        finally:
+            server.shutdown()
+
+
+@dataclass(frozen=True)
+class Registry:
+    address: str
+    storage: Path
+
+    def blob(self, digest):
+        """The file in which the registry keeps a blob."""
+        return self.storage / "docker/registry/v2/blobs/sha256" / digest[7:9] / digest[7:] / "data"
+
+    def forward(self, request):
+        """Its `Reply` to a request that a server in front of it has received."""
+        connection = http.client.HTTPConnection(self.address, timeout=600)
+        try:
+            connection.request(request.method, request.path, request.body, dict(request.headers))
+            response = connection.getresponse()
+            return Reply(response.status, response.read(), dict(response.headers))
+        finally:
+            connection.close()
+
+
+@contextmanager
+def running_registry(folder, peer, *, auth=None, tls=None):
+    """The distribution project's registry. Unless `auth` says otherwise, it wants `USER` and `PASSWORD`."""
+    program = peer("docker-registry")
+    if auth is None:
+        subprocess.run([peer("htpasswd"), "-Bbc", "-C4", folder / "users", USER, PASSWORD], check=True)
+        auth = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
+    config = {
+        "version": "0.1",
+        "log": {"accesslog": {"disabled": True}},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
+        "http": {"addr": "127.0.0.1:0", "secret": "test", **({"tls": tls} if tls else {})},
+        **({"auth": auth} if auth else {}),
+    }
+    (folder / "config.yml").write_text(json.dumps(config))
+    log = folder / "log"
+    with log.open("w") as output:
+        server = subprocess.Popen([program, "serve", folder / "config.yml"], env={}, stdout=output, stderr=output)
+    try:
+        while not (listening := re.search(r"listening on (127\.0\.0\.1:\d+)\D", log.read_text())):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.02)
+        yield Registry(listening[1], folder / "storage")
+    finally:
+        server.kill()
+        server.wait()
+
+
+def sign_in(folder, address, password=PASSWORD):
+    """Add to `folder` what `docker login` would, and give the variables that select it."""
+    file = folder / "config.json"
+    config = json.loads(file.read_text()) if file.exists() else {"auths": {}}
+    config["auths"][address] = {"auth": base64.b64encode(f"{USER}:{password}".encode()).decode()}
+    folder.mkdir(exist_ok=True)
+    file.write_text(json.dumps(config))
+    return {"DOCKER_CONFIG": str(folder)}

@@ -1,0 +1,174 @@
+"""Folders and repositories for workspace tests, and two stand-ins for a machine that need no boot."""
+
+import io
+import os
+import stat
+import struct
+import subprocess
+import sys
+
+from envbuild_core.audit import AuditLog
+from envbuild_runtime.workspace.session import Workspace
+
+GIT_ENV = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **{f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")},
+}
+
+
+def git(folder, *args, **options):
+    command = ["git", "-c", "protocol.file.allow=always", "-c", "init.defaultBranch=main", *map(str, args)]
+    result = subprocess.run(command, cwd=folder, env={**os.environ, **GIT_ENV}, capture_output=True, **options)
+    assert result.returncode == 0, result.stderr
+    return os.fsdecode(result.stdout)
+
+
+def write(root, files):
+    """Text and bytes are files; `("link", target)` is a link; `(mode, content)` is a file with that mode."""
+    root.mkdir(parents=True, exist_ok=True)
+    for path, value in files.items():
+        mode, content = value if isinstance(value, tuple) else (0o644, value)
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        if mode == "link":
+            (root / path).symlink_to(content)
+        else:
+            (root / path).write_bytes(content.encode() if isinstance(content, str) else content)
+            (root / path).chmod(mode)
+    return root
+
+
+def repository(root, files, *init_options):
+    git(write(root, files), "init", *init_options)
+    git(root, "add", "--all", "--force")
+    git(root, "commit", "--message=First")
+    return root
+
+
+def snapshot(root, skip=()):
+    """Every file and link below `root`, in the form that `write` takes."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name not in skip]
+        for path in (os.path.join(folder, name) for name in folders + files):
+            mode = os.lstat(path).st_mode
+            if stat.S_ISLNK(mode):
+                found[os.path.relpath(path, root)] = ("link", os.readlink(path))
+            elif stat.S_ISREG(mode):
+                with open(path, "rb") as file:
+                    found[os.path.relpath(path, root)] = (stat.S_IMODE(mode), file.read())
+    return found
+
+
+class Session:
+    """A workspace that has been copied into `machine`."""
+
+    def __init__(self, host, machine, home, **options):
+        self.host, self.machine = host, machine
+        self.log = AuditLog(home.audit_log).bind(sandbox="box", image="sha256:" + "1" * 64)
+        self.workspace = Workspace(host, home=home, log=self.log, **options)
+        self.workspace.copy_in(machine)
+
+    def sh(self, script):
+        return self.machine.sh(script)
+
+    def collect(self, script=None):
+        if script:
+            self.sh(script)
+        return self.workspace.collect(self.machine)
+
+
+class FolderMachine:
+    """Runs envbuild's guest commands for real, but on the host, with `root` in place of /workspace."""
+
+    def __init__(self, root):
+        self.root = root / "workspace"
+        self.root.mkdir(parents=True)
+        self._env = {"PATH": os.environ["PATH"], "HOME": str(root), "LC_ALL": "C", "GIT_CONFIG_NOSYSTEM": "1"}
+
+    def spawn(self, argv, **_):
+        argv = [sys.executable, *argv[1:]] if argv[0].endswith("python3") else argv
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(argv, cwd=self.root, env=self._env, umask=0o022, **pipes)
+
+    def sh(self, script):
+        with self.spawn(["sh", "-ec", script]) as process:
+            output, errors = process.communicate()
+        assert process.returncode == 0, errors
+        return os.fsdecode(output)
+
+
+class Endless(io.RawIOBase):
+    def __init__(self, piece, start=b""):
+        self._piece, self._pending = piece, start
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        if not self._pending:
+            self._pending = self._piece * (1 + 65536 // len(self._piece))
+        size = min(len(buffer), len(self._pending))
+        buffer[:size], self._pending = self._pending[:size], self._pending[size:]
+        return size
+
+
+class LyingMachine:
+    """Claims to hold `files` (path bytes: bytes, or a link's target as text), or answers as `answers` says.
+
+    `answers` may have bytes or a stream for "list", "fetch", "bundle" and "stderr".
+    """
+
+    def __init__(self, files=None, **answers):
+        self.files, self.answers = files or {}, answers
+
+    def spawn(self, argv, **_):
+        source = " ".join(argv)
+        task = next(
+            task
+            for task, sign in {"unpack": "--extract", "list": "find .", "bundle": "rev-list", "fetch": ""}.items()
+            if sign in source
+        )
+        return _LyingProcess(self, task)
+
+    def answer(self, task, request):
+        if task in self.answers:
+            return self.answers[task]
+        if task == "list":
+            stamp = int.from_bytes(os.urandom(4))
+            return b"".join(b"f %d 644 %d 0 0\0%s\0" % (len(v), stamp, path) for path, v in self.files.items())
+        if task == "fetch":
+            return b"".join(_fetched(self.files.get(path, b"")) for path in request.split(b"\0")[:-1])
+        return b"0\n" if task == "bundle" else b""
+
+
+def _fetched(value):
+    kind, data = (b"l", os.fsencode(value)) if isinstance(value, str) else (b"f", value)
+    return struct.pack(">cH", kind, 0o644) + (struct.pack(">I", len(data)) + data if data else b"") + bytes(4)
+
+
+def _stream(answer):
+    return io.BytesIO(answer) if isinstance(answer, bytes) else io.BufferedReader(answer)
+
+
+class _Request(io.BytesIO):
+    def close(self):
+        pass
+
+
+class _LyingProcess:
+    def __init__(self, machine, task):
+        self._machine, self._task, self._stdout, self._status = machine, task, None, 0
+        self.stdin = _Request()
+        self.stderr = _stream(machine.answers.get("stderr", b"") if task != "unpack" else b"")
+
+    @property
+    def stdout(self):
+        self._stdout = self._stdout or _stream(self._machine.answer(self._task, self.stdin.getvalue()))
+        return self._stdout
+
+    def kill(self):
+        self._status = 137
+
+    def wait(self):
+        return self._status

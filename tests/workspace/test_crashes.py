@@ -1,0 +1,97 @@
+"""`apply` is killed, or runs out of disk, at each of its steps in turn."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+
+import pytest
+from support.workspaces import snapshot, write
+
+from envbuild_core.errors import HostError
+from envbuild_runtime.workspace import saved
+
+STEPS = ("rename", "replace", "unlink", "rmdir", "mkdir", "symlink", "fsync", "fchmod")
+FILES = {"a": "1", "b": "1", "gone/x": "1", "was-file": "1", "was-folder/deep/x": "1"}
+EDITS = """
+echo 2 | tee a b; rm -r gone was-file was-folder; mkdir -p was-file new/er
+echo 2 | tee was-file/x was-folder new/er/x; ln -s ../a new/link
+"""
+
+
+def fail_at(step, failure, patch):
+    calls = itertools.count(1)
+
+    def counted(function):
+        def call(*args, **options):
+            if next(calls) == step:
+                failure()
+            return function(*args, **options)
+
+        return call
+
+    for name in STEPS:
+        patch(os, name, counted(getattr(os, name)))
+
+
+def killed(step, changes):
+    if (child := os.fork()) == 0:
+        try:
+            fail_at(step, lambda: os.kill(os.getpid(), signal.SIGKILL), setattr)
+            changes.apply()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def disk_full(step, changes):
+    struck = []
+
+    def fail():
+        struck.append(step)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.MonkeyPatch.context() as patch:
+        fail_at(step, fail, patch.setattr)
+        try:
+            changes.apply()
+        except HostError as error:
+            struck.append(error)
+    assert all("No space left" in str(error) for error in struck[1:])
+    return bool(struck)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("fault", [killed, disk_full])
+def test_nothing_is_lost_and_the_next_run_finishes(host, enter, home, fault):
+    session = enter(write(host, FILES))
+    before, changes = snapshot(host), session.collect(EDITS)
+    after = snapshot(session.machine.root)
+    changes.save()
+    for step in itertools.count(1):
+        shutil.rmtree(host)
+        write(host, FILES)
+        (home.data / "changes" / changes.id / "progress.json").unlink()
+        if not fault(step, saved.find(changes.id, home)):
+            break
+        for path, now in snapshot(host).items():
+            assert now in (before.get(path), after.get(path)) or (fault is killed and ".envbuild-" in path)
+        assert {"a", "b"} <= snapshot(host).keys()
+        saved.find(changes.id, home).apply()
+        assert snapshot(host) == after
+    assert step > 30
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_changes_that_were_being_saved_are_whole_or_absent(host, enter, home):
+    session = enter(write(host, {}))
+    session.sh("echo 1 > a")
+    for step in itertools.takewhile(lambda step: not any(saved.every(home)), itertools.count(1)):
+        assert snapshot(host) == {}
+        assert killed(step, session.collect())
+    (changes,) = saved.every(home)
+    assert changes.apply().written == ("a",)
