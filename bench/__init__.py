@@ -1,0 +1,1 @@
+"""envbuild measured beside other tools. Run it with `./dev bench`."""
