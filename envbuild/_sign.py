@@ -124,11 +124,10 @@ def sign_image(digest: str, record: BuildRecord, expected: list[str], signatory:
     from envbuild_attest.sbom.write import render
 
     with Store(home).open(digest) as image:
-        with progress.step(f"Scanning {record.name}"):
-            image.check_chunks()
-            inventory = live_inventory(image, home)
-            _require_packages(expected, inventory, record.name)
-            sbom = render(inventory, name=image.config.name, digest=digest)
+        image.check_chunks()
+        inventory = live_inventory(image, home)
+        _require_packages(expected, inventory, record.name)
+        sbom = render(inventory, name=image.config.name, digest=digest)
         signer, attestation = attest(image.manifest, record, sbom, signatory)
         _keep(digest, signer, attestation, signatory, home)
         return _conclude("sign", digest, record.name, signer, signatory, load_policy(None, home), home)

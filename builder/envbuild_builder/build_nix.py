@@ -24,7 +24,6 @@ from envbuild_core.files import locked
 from envbuild_core.home import Home
 
 INSTALL_NIX = "sudo apt-get install nix-bin"
-PUBLIC_CACHE = "https://cache.nixos.org"
 
 _DAEMON_SOCKET = Path("/nix/var/nix/daemon-socket/socket")
 _DATABASE = Path("/nix/var/nix/db/db.sqlite")
@@ -111,7 +110,8 @@ class Nix:
     def realise(self, derivation: str, *, use_caches: bool, public_cache: bool = False) -> None:
         """Build on every core. Nix's public cache never has the library's steps, so it is not asked for those."""
         options = ["--max-jobs", "auto"] if self.setting("max-jobs") == 1 else []
-        caches = [each for each in self.setting("substituters") if public_cache or each.rstrip("/") != PUBLIC_CACHE]
+        public = [] if public_cache else [url.rstrip("/") for url in self._settings["substituters"]["defaultValue"]]
+        caches = [url for url in self.setting("substituters") if url.rstrip("/") not in public]
         if not use_caches:
             options += ["--builders", "", "--option", "substitute", "false"]
             options += ["--max-jobs", "auto"] if self.setting("max-jobs") == 0 else []

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_builder import limits_lock as limits
+from envbuild_core import limits
 from envbuild_core.digests import digest_file, hex_of
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.files import Lease

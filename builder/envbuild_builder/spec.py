@@ -29,7 +29,7 @@ _DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(=[0-9][A-Za-z0-9.+:~-]*)?")
 _NPM_NAME = re.compile(r"(@[A-Za-z0-9~-][\w.~-]*/[\w~-]|[A-Za-z0-9~])[\w.~-]*", re.ASCII)
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SMALLEST = {"memory": 128 * limits.MIB, "disk": 16 * limits.MIB}
+_SMALLEST = {"memory": limits.MIN_MEMORY_BYTES, "disk": limits.MIN_DISK_BYTES}
 
 
 @dataclass(frozen=True)

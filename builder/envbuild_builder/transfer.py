@@ -12,8 +12,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from envbuild_builder import limits_lock as limits
-from envbuild_core import http
+from envbuild_core import http, limits
 from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import NetworkError
 from envbuild_core.indexes import configured_ca_files

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import BinaryIO
 
 from envbuild_attest.admission import Admitted
+from envbuild_core import limits
 from envbuild_core.documents import member
 from envbuild_core.home import Home
 from envbuild_core.manifest import INITRD, KERNEL, ROOTFS, VERITY
 from envbuild_runtime import host, lockdown, qemu, sealed, snapshots
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.accelerator import KVM
 from envbuild_runtime.channel import Call, Channel
 from envbuild_runtime.errors import GuestError

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.text import printable
 from envbuild_runtime import host
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.accelerator import DEVICE
 from envbuild_runtime.errors import GuestError
 

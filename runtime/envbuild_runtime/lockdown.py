@@ -3,8 +3,8 @@
 import errno
 import struct
 
+from envbuild_core import limits
 from envbuild_core.limits import MIB
-from envbuild_runtime import limits_vm as limits
 
 _AGENT_MEMORY_BYTES = 32 * MIB
 

@@ -9,13 +9,12 @@ from types import MappingProxyType
 from typing import Self
 
 from envbuild_attest.admission import Admitted, rules
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
 from envbuild_core.home import Home
 from envbuild_core.manifest import SandboxDefaults
 from envbuild_core.text import printable
 from envbuild_runtime import accelerator, instance, proxy_port, snapshots
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.instance import Instance
 from envbuild_runtime.process import Process

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
 from envbuild_core.text import printable
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.channel import Channel
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.streams import Reader, Writer
@@ -90,7 +90,7 @@ class Process:
         if self._status is None:
             self._channel.fail(GuestError("the guest did not end a command when told to, so it was stopped"))
 
-    def communicate(self, input: bytes = b"", limit: int = limits.MAX_OUTPUT_BYTES) -> tuple[bytes, bytes]:
+    def communicate(self, input: bytes = b"", limit: int = limits.MAX_RESULT_BYTES) -> tuple[bytes, bytes]:
         """Send `input`, collect stdout and stderr, and wait. Over `limit` bytes in all raises `OutputLimitError`."""
         out, err = bytearray(), bytearray()
 

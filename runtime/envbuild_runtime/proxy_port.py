@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.channel import Channel
 from envbuild_runtime.guest.root import wire
 from envbuild_runtime.streams import Reader, Writer

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from envbuild_core import limits
 from envbuild_core.errors import InputError
 from envbuild_core.limits import MIB
 from envbuild_core.manifest import Verity
 from envbuild_core.units import format_size
 from envbuild_runtime import host
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.accelerator import KVM
 
 # QEMU 7.2 computes wrong results with AVX2. It emulates `rep movsb` a byte at a time, so ERMS and FSRM, which

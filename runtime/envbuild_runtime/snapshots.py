@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from envbuild_core import __version__
+from envbuild_core import __version__, limits
 from envbuild_core.digests import canonical_json, digest_bytes, hex_of
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import DigestMismatchError, MalformedError, check_format
@@ -23,7 +23,6 @@ from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
 from envbuild_runtime import host, lockdown, qemu, sealed
-from envbuild_runtime import limits_vm as limits
 
 FORMAT = 1
 SUFFIX = ".snapshot"

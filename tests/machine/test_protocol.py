@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fake_guest import SPAWN, STDERR, STDIN, STDOUT, FakeGuest, frame, survive
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, UnsupportedFormatError
 from envbuild_core.limits import MIB
-from envbuild_runtime import limits_vm as limits
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.guest.root import wire
 from envbuild_runtime.guest.root.agent import Agent

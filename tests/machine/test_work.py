@@ -8,9 +8,9 @@ import threading
 import pytest
 from support.guests import PATIENCE, admit_name, eventually, output, python, run
 
+from envbuild_core import limits
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
-from envbuild_runtime import limits_vm as limits
 
 
 @pytest.fixture

@@ -165,9 +165,10 @@ def test_the_storage_that_a_registry_redirects_to_gets_no_credential(
 
 
 def test_a_registry_that_is_down_or_redirects_for_ever_is_one_clear_error():
-    with serving(lambda request: Reply(302, headers={"Location": request.path})) as server:
-        with pytest.raises(NetworkError, match="redirects without end"):
-            pull(f"oci://{server.address}/a")
-    with serving(lambda request: Reply(503, b'{"errors": [{"message": "down for repair"}]}')) as server:
-        with pytest.raises(NetworkError, match="answered 503: down for repair"):
+    answers = {
+        "redirects without end": lambda request: Reply(302, headers={"Location": request.path}),
+        "answered 503: down for repair": lambda request: Reply(503, b'{"errors": [{"message": "down for repair"}]}'),
+    }
+    for message, answer in answers.items():
+        with serving(answer) as server, pytest.raises(NetworkError, match=message):
             pull(f"oci://{server.address}/a")

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from support.commands import envbuild
 from support.workspaces import Endless, FolderMachine, LyingMachine, Session, git, snapshot, write
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
-from envbuild_runtime import limits_work as limits
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 ONE = {b"a": b"1"}

@@ -11,8 +11,8 @@ import pytest
 from support.commands import ENVBUILD, envbuild, envbuild_json
 from support.workspaces import git, repository, snapshot, write
 
+from envbuild_core import limits
 from envbuild_core.errors import InputError, UnsupportedFormatError
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import saved, upkeep
 from envbuild_runtime.workspace.writeback import ConflictError
 

@@ -16,8 +16,7 @@ from pathlib import Path
 
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.records import Advisory, parse_advisory
-from envbuild_attest.scan import limits_scan as limits
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.errors import HostError, InputError, MalformedError
 from envbuild_core.files import locked
 from envbuild_core.home import Home

@@ -11,8 +11,7 @@ import requests
 
 from envbuild_attest.advisories.importer import Imported, import_dumps
 from envbuild_attest.advisories.versions import ECOSYSTEMS
-from envbuild_attest.scan import limits_scan as limits
-from envbuild_core import http, progress
+from envbuild_core import http, limits, progress
 from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import InputError, NetworkError
 from envbuild_core.home import Home

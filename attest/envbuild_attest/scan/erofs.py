@@ -11,9 +11,9 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.streams import Positioned
 from envbuild_attest.scan.tree import Entry
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.manifest import ROOTFS
 

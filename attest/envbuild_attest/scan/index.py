@@ -4,8 +4,8 @@ import posixpath
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 
 

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
-from envbuild_attest.signing import limits_sign as limits
 from envbuild_attest.signing.bundles import key_bundle, signed_bytes
 from envbuild_attest.signing.keys import KEY_KINDS, PublicKey, signature_scheme
 from envbuild_attest.statements import PAYLOAD_TYPE
+from envbuild_core import limits
 from envbuild_core.errors import InputError
 from envbuild_core.files import write_atomic
 from envbuild_core.text import read_text

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from envbuild_attest.signing import limits_sign as limits
+from envbuild_core import limits
 from envbuild_core.documents import parse_object
 from envbuild_core.errors import HostError, InputError, MalformedError
 from envbuild_core.files import read_regular

@@ -10,9 +10,8 @@ from sigstore.models import TrustedRoot
 from tuf.api.exceptions import DownloadError, DownloadHTTPError, RepositoryError
 from tuf.ngclient import FetcherInterface, Updater
 
-from envbuild_attest.signing import limits_sign as limits
 from envbuild_attest.signing.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT, pinned_root, read_trust_root, shipped
-from envbuild_core import http
+from envbuild_core import http, limits
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError, check_format

@@ -13,10 +13,9 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
-from envbuild_core import http, progress
+from envbuild_core import http, limits, progress
 from envbuild_core.documents import parse_object
 from envbuild_core.errors import MalformedError, NetworkError
-from envbuild_core.registry import limits_sign as limits
 from envbuild_core.registry.credentials import Credential, find_credential
 from envbuild_core.registry.reference import Reference, is_loopback
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from envbuild_core import limits
 from envbuild_core.digests import canonical_json, digest_bytes
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError, NetworkError
 from envbuild_core.manifest import MANIFEST_TYPE
-from envbuild_core.registry import limits_sign as limits
 from envbuild_core.registry.connection import TransientError
 from envbuild_core.registry.repository import INDEX_TYPE, Repository
 

@@ -63,7 +63,7 @@ class GuestTree:
     def _receive(self, path: str, source: Reader, budget: int) -> None:
         mode, uid, gid, size = send_files.HEADER.unpack(_exactly(source, send_files.HEADER.size))
         start, bits = self._spool.tell(), mode & 0o7777
-        if size > (budget - start if stat.S_ISREG(mode) else limits.MAX_GUEST_PATH_BYTES):
+        if size > (budget - start if stat.S_ISREG(mode) else limits.MAX_PATH_BYTES):
             raise GuestError(f"the guest's changed files are over the limit of {format_size(budget)}")
         if stat.S_ISREG(mode):
             for done in range(0, size, limits.MIB):
@@ -78,7 +78,7 @@ class GuestTree:
 
 def _is_plain(path: str) -> bool:
     parts = path.split("/")
-    short = len(path) <= limits.MAX_GUEST_PATH_BYTES
+    short = len(path) <= limits.MAX_PATH_BYTES
     return short and len(parts) > 1 and not parts[0] and {"", ".", ".."}.isdisjoint(parts[1:])
 
 

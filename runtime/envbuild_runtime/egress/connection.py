@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 
 import h11
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.egress import hello, rules, secrets, upstream, wire
 from envbuild_runtime.egress.gateway import Gateway
 from envbuild_runtime.egress.rules import Denied, Destination, Stop

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from envbuild_runtime import limits_work as limits
+from envbuild_core import limits
 from envbuild_runtime.egress.rules import Denied
 
 HANDSHAKE = b"\x16"

@@ -3,10 +3,9 @@
 import threading
 from collections import Counter, deque
 
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.audit import AuditLog
 from envbuild_core.text import printable
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.egress.rules import Denied, Destination, Stop
 
 _MOST_WARNINGS = 20

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import h11
 
-from envbuild_runtime import limits_work as limits
+from envbuild_core import limits
 
 _PIECE_BYTES = 256 * 1024
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)

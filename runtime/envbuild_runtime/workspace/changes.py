@@ -9,14 +9,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.audit import AuditLog
 from envbuild_core.errors import EnvbuildError, HostError, InputError
 from envbuild_core.files import locked, replacing
 from envbuild_core.home import Home
 from envbuild_core.text import count, printable
 from envbuild_core.units import format_size
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import paths, record, rules
 from envbuild_runtime.workspace.content import Content, FileChange
 from envbuild_runtime.workspace.folder import Folder

@@ -4,10 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.errors import MalformedError
 from envbuild_core.units import format_size
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import pack, paths, rules
 from envbuild_runtime.workspace.content import Content, FileChange, Version
 from envbuild_runtime.workspace.folder import Folder

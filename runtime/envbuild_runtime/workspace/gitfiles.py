@@ -6,8 +6,8 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_runtime import limits_work as limits
 
 _ITEM = re.compile(
     r"""\[(?P<section>[\w.-]+)(?:[ \t]+"(?P<name>(?:[^"\\\n]|\\.)*+)")?\]

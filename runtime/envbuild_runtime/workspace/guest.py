@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
+from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
 from envbuild_core.text import printable
 from envbuild_core.units import format_size
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from envbuild_core import limits
 from envbuild_core.errors import HostError, MalformedError
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import credentials, gitfiles, paths, rules
 from envbuild_runtime.workspace.archive import Archive
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Version

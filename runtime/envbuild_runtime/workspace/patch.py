@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from envbuild_runtime import limits_work as limits
+from envbuild_core import limits
 from envbuild_runtime.workspace.content import Content, FileChange, Span, Version
 
 _CONTEXT = 3

@@ -4,9 +4,9 @@ import os
 import unicodedata
 from collections.abc import Container, Sequence
 
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.text import printable
-from envbuild_runtime import limits_work as limits
 
 
 def check_path(path: str, source: str) -> str:

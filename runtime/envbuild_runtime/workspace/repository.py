@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_runtime import limits_work as limits
 from envbuild_runtime.workspace import gitfiles
 from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.gitfiles import Setting

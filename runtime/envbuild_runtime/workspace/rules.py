@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
 
-from envbuild_runtime import limits_work as limits
+from envbuild_core import limits
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import Content, FileChange
 from envbuild_runtime.workspace.folder import Folder

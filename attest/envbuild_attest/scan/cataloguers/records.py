@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from packageurl import PackageURL
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.inventory import Package
+from envbuild_core import limits
 
 _STANZA_BREAK = re.compile(r"\r?\n(?:[ \t]*\r?\n)+")
 _FIELD = re.compile(r"^([A-Za-z][\w-]*):[ \t]*(.*(?:\n[ \t].*)*+)", re.MULTILINE)

@@ -8,10 +8,10 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, BinaryIO, NamedTuple
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.models.compression import inflate
 from envbuild_attest.scan.models.sighting import Budget, OverLimit
 from envbuild_attest.scan.streams import Positioned
+from envbuild_core import limits
 
 HEAD_BYTES = 4096
 

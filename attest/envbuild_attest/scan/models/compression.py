@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.models.sighting import Budget, OverLimit
 from envbuild_attest.scan.streams import Positioned
+from envbuild_core import limits
 
 SIGNATURE = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.models import archives, compression, formats
 from envbuild_attest.scan.models.pickles import FIRST_OPCODES, examine_pickle
 from envbuild_attest.scan.models.sighting import Budget, OverLimit, Sighting, combine, incomplete
 from envbuild_attest.scan.streams import Positioned
+from envbuild_core import limits
 
 _SPOOL_BYTES = 4 << 20
 _TAR_SUFFIXES = {"gzip": "gz", "zstd": "zst"}

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import BinaryIO
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.models.pickles import examine_pickle
 from envbuild_attest.scan.models.sighting import Budget, Sighting, incomplete
+from envbuild_core import limits
 
 NPY = b"\x93NUMPY"
 HDF5 = b"\x89HDF\r\n\x1a\n"

@@ -8,11 +8,11 @@ import pickletools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.models import arrays
 from envbuild_attest.scan.models.callables import UNRESOLVED
 from envbuild_attest.scan.models.opcodes import OPCODES, Argument, Broken, OpcodeReader
 from envbuild_attest.scan.models.sighting import Budget, OverLimit
+from envbuild_core import limits
 
 _KEPT_DEPTH = 30_000
 _KEPT_TUPLE = 32

@@ -9,7 +9,7 @@ import io
 import pickletools
 from typing import BinaryIO
 
-from envbuild_attest.scan import limits_scan as limits
+from envbuild_core import limits
 
 OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from envbuild_attest.scan import limits_scan as limits
 from envbuild_attest.scan.inventory import RISKS, Risk
+from envbuild_core import limits
 
 
 @dataclass(frozen=True)

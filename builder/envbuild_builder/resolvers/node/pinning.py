@@ -12,7 +12,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from envbuild_builder import limits_lock as limits
 from envbuild_builder.downloads import Download, find_cached, has_hash
 from envbuild_builder.fetch import Fetcher
 from envbuild_builder.lock import Artifact, Section
@@ -21,7 +20,7 @@ from envbuild_builder.resolvers.node.project import KINDS, Project, check_from_r
 from envbuild_builder.resolvers.node.solver import solve
 from envbuild_builder.resolvers.node.tree import Entry, Tree, installed, name_at, suits_guest
 from envbuild_builder.transfer import UnavailableError
-from envbuild_core import progress
+from envbuild_core import limits, progress
 from envbuild_core.errors import InputError, MalformedError
 
 _NPM_PLACE = "usr/local/lib/node_modules/npm"

@@ -16,9 +16,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from envbuild_builder import limits_lock as limits
 from envbuild_builder.resolvers.pypi.declared import Reader, in_section, read_declared
 from envbuild_builder.transfer import Client, MirrorError
+from envbuild_core import limits
 from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import MalformedError
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envbuild_builder import limits_lock as limits
 from envbuild_builder.resolvers.pypi.project import add_project
 from envbuild_builder.resolvers.pypi.wanted import Wanted, parse_requirement
+from envbuild_core import limits
 from envbuild_core.digests import digest_file
 from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError
