@@ -24,6 +24,7 @@ def pytest_configure():
         if not name.startswith(("ENVBUILD_MIRROR_", "ENVBUILD_TEST_", "ENVBUILD_ACCELERATOR")):
             del os.environ[name]
     os.environ.setdefault("ENVBUILD_MIRROR_DEBIAN_SNAPSHOT", "")
+    os.environ["ENVBUILD_NIX_STORE"] = "private"
     os.environ["NIX_CONFIG"] = "substituters =\nflake-registry ="
     os.environ["PATH"] += f":{ROOT / '.peers/bin'}:/usr/sbin:/sbin"
 

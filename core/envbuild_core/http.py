@@ -41,7 +41,7 @@ def session(*, retries: int = 3, ca_files: Iterable[str] = ()) -> requests.Sessi
 def explain(error: BaseException) -> str:
     """The cause of a failed request in a few words, without the layers that the libraries wrap it in."""
     through = "through the proxy: " if isinstance(error, requests.exceptions.ProxyError) else ""
-    while inner := error.__cause__ or error.__context__:
+    while isinstance(inner := error.__cause__ or error.__context__ or next(iter(error.args), None), BaseException):
         error = inner
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message}); set SSL_CERT_FILE to your company's authority"

@@ -7,6 +7,7 @@ import pytest
 
 from envbuild import verify
 from envbuild_core.image import IMAGE_FILES
+from envbuild_core.manifest import MANIFEST
 
 
 def change(rng, data):
@@ -38,10 +39,9 @@ def test_a_thousand_single_changes(host):
     rng, refused = random.Random(1), 0
     for _ in range(1000):
         path = rng.choice(paths)
-        before = path.read_bytes()
-        after = change(rng, before or b"\0")
-        if after == before:
-            continue
+        before = after = path.read_bytes()
+        while after == before or (after is None and path.name == MANIFEST):  # without it, a folder is no image at all
+            after = change(rng, before or b"\0")
         path.unlink() if after is None else path.write_bytes(after)
         verdict = verify(image, deep="in-toto" in path.parts)
         assert "internal-error" not in [reason.code for reason in verdict.reasons], verdict.reasons

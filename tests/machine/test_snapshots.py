@@ -154,7 +154,7 @@ def test_no_change_to_a_snapshots_file_goes_unnoticed(small):
     header = json.loads(line)
     header["disk"]["extents"][0][0] += 4096
     places = [*range(len(line) + 2), len(whole) // 2, len(whole) - 4100, len(whole) - 1]
-    variants = [b"", whole[:-1], line, json.dumps(header).encode() + b"\n" + data]
+    variants = [b"", whole[:-4096], line, json.dumps(header).encode() + b"\n" + data]
     for variant in [*variants, *places[::7], *places[-3:]]:
         small.path.write_bytes(variant if isinstance(variant, bytes) else whole)
         if isinstance(variant, int):

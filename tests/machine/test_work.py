@@ -40,14 +40,32 @@ def test_git_multiprocessing_and_loopback_servers_work(machine):
     assert output(machine, python(source)).split() == ["6", "hi", "hi"]
 
 
-def test_gcc_node_and_pip_work(example):
+def test_gcc_node_tsc_and_pip_work(example):
     machine = example("coding-agent")
     program = b'int puts(const char *); int main(void) { return puts("from C") < 0; }'
     assert output(machine, "gcc -x c -o hello - && ./hello", input=program) == "from C"
     script = "console.log(require('child_process').execSync('echo from node').toString())"
     assert output(machine, ["node", "-e", script]) == "from node"
+    typed = b"const word: string = 'from tsc'; console.log(word)"
+    assert output(machine, "cat >a.ts && tsc --noCheck --lib es5 a.ts && node a.js", input=typed) == "from tsc"
     output(machine, "pip uninstall -qy iniconfig")
     assert any(path.endswith("/iniconfig/__init__.py") for path in machine.changed_paths())
+
+
+def test_the_model_embeds_sentences_offline(example):
+    source = """
+import numpy, onnxruntime, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file("/models/minilm/tokenizer.json")
+tokenizer.no_padding()
+model = onnxruntime.InferenceSession("/models/minilm/onnx/model_quantized.onnx")
+def embed(text):
+    ids = numpy.array([tokenizer.encode(text).ids])
+    vector = model.run(None, {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})[0][0].mean(0)
+    return vector / numpy.linalg.norm(vector)
+cat, kitten, tax = map(embed, ["A cat sleeps.", "The kitten is napping.", "File your tax return."])
+print(len(cat), cat @ kitten > 0.5 > cat @ tax)
+"""
+    assert output(example("embeddings"), ["python", "-c", source]) == "384 True"
 
 
 def test_numpy_sorts_correctly(example):

@@ -20,7 +20,7 @@ PRINT_PANDAS = ("python", "-c", "import pandas; print(pandas.__version__)")
 
 
 def locked_pandas(lock):
-    (pandas,) = [each for each in json.loads(lock.read_text())["python"]["packages"] if each["name"] == "pandas"]
+    (pandas,) = [each for each in json.loads(lock.read_text())["python"]["artifacts"] if each["name"] == "pandas"]
     return pandas["version"]
 
 

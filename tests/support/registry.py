@@ -4,9 +4,11 @@ import base64
 import http.client
 import json
 import re
+import ssl
 import subprocess
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
@@ -31,26 +33,33 @@ class Reply:
     headers: dict = field(default_factory=dict)
     cut_at: int | None = None
     """Drop the connection after this many bytes of the body."""
+    later: Iterable[bytes] = ()
+    """More of the body, each piece sent as it is made."""
 
 
 @dataclass
 class Server:
     address: str
     requests: list
+    scheme: str = "http"
 
     @property
     def url(self):
-        return f"http://{self.address}"
+        return f"{self.scheme}://{self.address}"
+
+    @property
+    def port(self):
+        return int(self.address.rpartition(":")[2])
 
 
 @contextmanager
-def serving(answer):
-    """An HTTP server that gives each `Request` to `answer` for its `Reply`, and remembers it."""
+def serving(answer, tls=None):
+    """An HTTP server that gives each `Request` to `answer` for its `Reply`, and remembers it. `tls` is a context."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def handle(self):
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, ssl.SSLError):
                 if self.rfile.peek(1)[:1].isalpha():  # and not a TLS handshake
                     super().handle()
 
@@ -63,16 +72,19 @@ def serving(answer):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(reply.body[: reply.cut_at])
+            self.wfile.writelines(reply.later)
 
-        do_GET = do_HEAD = do_POST = do_PUT = do_CONNECT = respond
+        do_GET = do_HEAD = do_POST = do_PUT = do_CONNECT = do_TRACE = respond
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield Server(f"127.0.0.1:{server.server_port}", requests)
+            yield Server(f"127.0.0.1:{server.server_port}", requests, "https" if tls else "http")
         finally:
             server.shutdown()
 

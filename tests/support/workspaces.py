@@ -6,6 +6,7 @@ import stat
 import struct
 import subprocess
 import sys
+from functools import cache
 
 from envbuild_core.audit import AuditLog
 from envbuild_runtime.workspace.session import Workspace
@@ -156,16 +157,22 @@ class _Request(io.BytesIO):
         pass
 
 
+class _Answer:
+    """A stream that is made when it is first read, by when the request has been written."""
+
+    def __init__(self, make):
+        self._make = cache(make)
+
+    def __getattr__(self, name):
+        return getattr(self._make(), name)
+
+
 class _LyingProcess:
     def __init__(self, machine, task):
-        self._machine, self._task, self._stdout, self._status = machine, task, None, 0
+        self._status = 0
         self.stdin = _Request()
+        self.stdout = _Answer(lambda: _stream(machine.answer(task, self.stdin.getvalue())))
         self.stderr = _stream(machine.answers.get("stderr", b"") if task != "unpack" else b"")
-
-    @property
-    def stdout(self):
-        self._stdout = self._stdout or _stream(self._machine.answer(self._task, self.stdin.getvalue()))
-        return self._stdout
 
     def kill(self):
         self._status = 137

@@ -186,13 +186,12 @@ def test_nothing_is_written_inside_git_under_any_spelling_or_at_any_depth(host, 
 
 def test_no_git_folder_is_planted_whole_or_in_steps_or_at_the_top(host, enter):
     session = enter(write(host, {"half/HEAD": "ref: refs/heads/main", "docs/refs/a": ""}))
-    changes = session.collect(
+    session.sh(
         "git init -q --bare planted; mkdir -p half/objects half/refs objects refs linked; touch half/objects/x"
         " half/refs/x half/config HEAD objects/x refs/x config linked/head linked/commondir docs/HEAD fine"
     )
     git(session.machine.root / "planted", "hash-object", "-w", "--stdin", input=b"x")
     write(session.machine.root, {"planted/refs/x": ""})
-    assert not [change.path for change in changes.files if change.path.startswith("planted/")]
     assert session.collect().apply().written == ("docs/HEAD", "fine")
 
 

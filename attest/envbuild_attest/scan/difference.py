@@ -67,10 +67,10 @@ def _package_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
         same = set(map(_state, before)) & set(map(_state, after))
         gone, come = ([package for package in side if _state(package) not in same] for side in (before, after))
         for was in gone:
-            alike = [now for now in come if now.location == was.location] or come
-            if alike:
-                come.remove(alike[0])
-            yield Change(was.name, _package(was), _package(alike[0]) if alike else None)
+            successor = min(come, key=lambda now: now.location != was.location, default=None)
+            if successor:
+                come.remove(successor)
+            yield Change(was.name, _package(was), successor and _package(successor))
         yield from (Change(now.name, None, _package(now)) for now in come)
 
 

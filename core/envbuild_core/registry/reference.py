@@ -29,9 +29,9 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        if re.match(r"\w+://[^/]*@|\w+://[^/]*:[^/]*[^/0-9\]][^/\]]*/.*@", text):
-            raise InputError("a reference cannot hold a user or password", hint="sign in with `docker login`")
         match = _REFERENCE.fullmatch(text)
+        if not match and re.match(r"\w+://[^/]*@|\w+://[^/]*:[^/]*[^/0-9\]][^/\]]*/.*@", text):
+            raise InputError("a reference cannot hold a user or password", hint="sign in with `docker login`")
         if not match or int(match["port"] or 1) not in range(1, 65536) or not _is_host(match["registry"]):
             raise InputError(
                 f"{text!r} is not a registry reference",

@@ -90,7 +90,7 @@ class Allowlist:
         return usable
 
     def _allows(self, host: str, port: int) -> bool:
-        return any(pattern.matches(host, port) for pattern in self.patterns)
+        return any(pattern.matches(canonical_host(host) or "", port) for pattern in self.patterns)
 
 
 def scope_of(text: str) -> Scope:

@@ -1,0 +1,95 @@
+"""Which names and addresses may be reached, as pure functions. Nothing here opens a connection."""
+
+import ssl
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from envbuild import InputError
+from envbuild_core.hosts import HostPattern
+from envbuild_runtime.egress.hello import read_hello
+from envbuild_runtime.egress.rules import Allowlist, Denied, Destination, scope_of
+from envbuild_runtime.egress.secrets import Login, read_secrets
+
+API = Destination("api.example.com", 443)
+
+
+def allowlist(*patterns, indexes=()):
+    return Allowlist(tuple(map(HostPattern.parse, patterns)), frozenset(indexes))
+
+
+@pytest.mark.parametrize(
+    ("scope", "addresses"),
+    [
+        ("loopback", "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1 64:ff9b::7f00:1"),
+        ("private", "10.1.2.3 172.31.0.1 192.168.1.1 100.64.0.1 fd12::1 ::ffff:10.0.0.1"),
+        ("link-local", "169.254.1.1 fe80::1"),
+        ("reserved", "0.0.0.0 :: 224.0.0.1 255.255.255.255 192.0.2.1 2002:7f00:1::"),
+    ],
+)
+def test_a_name_that_resolves_inwards_is_refused_unless_that_address_is_allowed(scope, addresses):
+    for address in addresses.split():
+        assert scope_of(address) == scope
+        with pytest.raises(Denied, match=f"a {scope} address"):
+            allowlist(API.host).usable(API, [address])
+        assert allowlist(API.host, str(HostPattern(address))).usable(API, [address]) == [address]
+
+
+def test_of_mixed_answers_only_the_public_ones_are_used():
+    assert allowlist(API.host).usable(API, ["10.0.0.1", "93.184.216.34"]) == ["93.184.216.34"]
+
+
+def test_the_users_own_index_may_be_private_but_not_link_local():
+    assert allowlist(indexes=[API]).usable(API, ["169.254.1.1", "10.0.0.1"]) == ["10.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    "authority", ["example.com", "api.example.com:22", "notexample.com", "api.example.com.evil.test", "0x7f.1", "a@b"]
+)
+def test_a_pattern_allows_no_more_than_it_says(authority):
+    rules = allowlist("*.example.com")
+    rules.check_name(Destination.parse("API.Example.com.", 443))
+    with pytest.raises(Denied):
+        rules.check_name(Destination.parse(authority, 443))
+
+
+def client_hello(name):
+    outgoing = ssl.MemoryBIO()
+    with suppress(ssl.SSLWantReadError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, False, name).do_handshake()
+    return outgoing.read()
+
+
+def test_the_server_name_is_found_however_the_hello_is_split():
+    whole = client_hello(API.host)
+    records = iter([b"\x16\x03\x01\x00\x01" + bytes([byte]) for byte in whole[5:]])
+    assert read_hello(whole, bytes) == (API.host, whole)
+    assert read_hello(b"", lambda: next(records))[0] == API.host
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(0), st.binary(max_size=4))
+def test_a_damaged_hello_gives_a_name_or_a_denial(at, noise):
+    whole = client_hello(API.host)
+    damaged = whole[: at % len(whole)] + noise + whole[at % len(whole) + 1 :]
+    with suppress(Denied):
+        assert read_hello(damaged, bytes)[1] == damaged
+
+
+def test_an_indexs_login_is_only_for_reading_below_its_path():
+    login = Login(API, True, "/team/", "Basic secret")
+    assert login.covers(b"GET", "/team/simple/leaf/")
+    asked = [(b"POST", "/team/upload"), (b"GET", "/admin"), (b"GET", "/team/../admin"), (b"GET", "/team/%2e%2e/admin")]
+    assert not any(login.covers(*request) for request in asked)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("hunter2", "NAME@HOST"), ("UNSET@a.test", "not set"), ("TWO@a.test", "line")]
+)
+def test_a_wrong_secret_is_explained_and_not_repeated(monkeypatch, given, cause):
+    monkeypatch.setenv("TWO", "hunter2\nX-Other: header")
+    with pytest.raises(InputError, match=cause) as caught:
+        read_secrets([given])
+    assert "hunter2" not in str(caught.value)
