@@ -6,7 +6,7 @@ A module is imported only when its command runs, so that starting a sandbox pays
 import importlib
 import os
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
@@ -42,6 +42,12 @@ class _LazyGroup(TyperGroup):
             holder.command(cmd_name, rich_help_panel=COMMANDS[cmd_name], **options)(module.command)
         return typer.main.get_group(holder).commands[cmd_name]
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, which means that the command failed
+            _stop_quietly()
+
 
 app = typer.Typer(
     cls=_LazyGroup,
@@ -74,6 +80,12 @@ def _root(
     """
 
 
+def _stop_quietly() -> NoReturn:
+    """End as a program does whose reader has gone."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(141)
+
+
 def main() -> None:
     output.show_progress()
     try:
@@ -82,7 +94,6 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        _stop_quietly()
     except (EnvbuildError, OSError) as error:
         sys.exit(output.failure(error))

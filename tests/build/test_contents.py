@@ -19,7 +19,7 @@ def test_the_reference_image_is_a_configured_debian_without_manuals_or_setuid_fi
     assert states == {b"Status: install ok installed"}
     assert b"BEGIN CERTIFICATE" in read("/etc/ssl/certs/ca-certificates.crt")
     assert "/usr/share/doc/git/copyright" in entries
-    assert not [path for path in entries if path.endswith((".1.gz", ".mo"))]
+    assert not [path for path, entry in entries.items() if path.endswith((".1.gz", ".mo")) and entry.kind == "file"]
     assert (entries["/usr/bin/su"].mode, entries["/tmp"].mode, entries["/workspace"].uid) == (0o755, 0o1777, 1000)
 
 

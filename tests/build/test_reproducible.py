@@ -8,8 +8,8 @@ import pytest
 from support.commands import ENVBUILD, ROOT, envbuild, envbuild_json
 from support.mirrors import PythonIndex
 from support.packages import wheel
+from support.peers import offline_environment
 from support.signing import predicate
-from support.signing_tools import offline_environment
 
 from envbuild import build
 from envbuild_builder.build_records import all_records

@@ -117,11 +117,12 @@ def test_an_intercepted_reply_streams(company, monkeypatch):
     monkeypatch.setenv("TOKEN", VALUE)
     seen = threading.Event()
     rest = (b"second" if seen.wait(120) else b"absent" for _ in range(1))
-    with serving(
-        lambda request: Reply(200, b"first ", {"Content-Length": 12}, later=rest), company.context()
-    ) as server:  # noqa: SIM117
-        with Sandbox("base", secrets=[f"TOKEN@{server.address}"]) as box:
-            assert box.run(f"curl -sSN {server.url}", on_output=lambda _: seen.set()).stdout == "first second"
+    reply = Reply(200, b"first ", {"Content-Length": 12}, later=rest)
+    with (
+        serving(lambda _: reply, company.context()) as server,
+        Sandbox("base", secrets=[f"TOKEN@{server.address}"]) as box,
+    ):
+        assert box.run(f"curl -sSN {server.url}", on_output=lambda _: seen.set()).stdout == "first second"
 
 
 def test_curl_git_pip_npm_and_node_work_behind_a_company_proxy_and_authority(workshop, company, tmp_path, monkeypatch):
@@ -151,7 +152,7 @@ def test_curl_git_pip_npm_and_node_work_behind_a_company_proxy_and_authority(wor
             f"git clone -q https://{host}/.git copy && cat copy/file": "cloned",
             f'node -e "{fetch}"': "fetched",
             "pip install -q leaf && python -c 'import leaf; leaf.main()'": "1.0",
-            "echo {} >package.json && npm install --silent --no-audit leaf && node -p 'require(\"leaf\")'": "leaf@2.0.0",
+            "echo {} >package.json && npm install -s --no-audit leaf && node -p 'require(\"leaf\")'": "leaf@2.0.0",
         }
         with Sandbox(image, allow_hosts=[host, "@pypi", "@npm"]) as box:
             for command, expected in commands.items():

@@ -56,10 +56,9 @@ def test_the_model_embeds_sentences_offline(example):
     source = """
 import numpy, onnxruntime, tokenizers
 tokenizer = tokenizers.Tokenizer.from_file("/models/minilm/tokenizer.json")
-tokenizer.no_padding()
 model = onnxruntime.InferenceSession("/models/minilm/onnx/model_quantized.onnx")
 def embed(text):
-    ids = numpy.array([tokenizer.encode(text).ids])
+    ids = numpy.array([[token for token in tokenizer.encode(text).ids if token]])
     vector = model.run(None, {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})[0][0].mean(0)
     return vector / numpy.linalg.norm(vector)
 cat, kitten, tax = map(embed, ["A cat sleeps.", "The kitten is napping.", "File your tax return."])

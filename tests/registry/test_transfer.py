@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.commands import envbuild, envbuild_json
+from support.faults import FAULTS, run_with_fault
 from support.images import flip
+from support.peers import cosign, offline_environment
 from support.registry import Reply, serving, sign_in
 from support.signing import make_key, reason_codes, sign_folder, store_image, write_policy
-from support.signing_tools import FAULTS, cosign, offline_environment, run_with_fault
 
 from envbuild._registry import pull, push
 from envbuild._sign import resign

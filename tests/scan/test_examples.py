@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from packageurl import PackageURL
 from support.commands import envbuild_json
+from support.peers import offline_environment
 from support.sbom import components, properties, schema_errors
-from support.signing_tools import offline_environment
 
 from envbuild_core.store import Store
 

@@ -9,9 +9,9 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import pytest
 from securesystemslib.signer import CryptoSigner
 from support.commands import envbuild, envbuild_json
+from support.peers import cosign
 from support.registry import Reply, serving
 from support.signing import predicate, reason_codes
-from support.signing_tools import cosign
 from support.sigstore import IDENTITY, ISSUER, REF, REPOSITORY, identity_token, running_sigstore
 from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 

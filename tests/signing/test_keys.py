@@ -11,8 +11,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from support.commands import ENVBUILD, envbuild, envbuild_json
+from support.peers import cosign
 from support.signing import Key, scanned_sbom, sign_folder, write_policy
-from support.signing_tools import cosign
 
 from envbuild._verify import verify
 from envbuild_attest.signing.keys import PublicKey, load_public_key

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.commands import envbuild, envbuild_json
+from support.faults import FAULTS, run_with_fault
 from support.images import flip
 from support.signing import make_key, reason_codes, sign_folder, write_policy
-from support.signing_tools import FAULTS, run_with_fault
 
 from envbuild._sign import resign
 from envbuild._verify import verify

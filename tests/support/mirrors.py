@@ -33,6 +33,9 @@ class Mirror:
             return Reply(self.status or 404)
         return Reply(200, found) if isinstance(found, bytes) else found
 
+    def page(self, path):
+        """The answer for a path that is not a file, if there is one."""
+
 
 class PythonIndex(Mirror):
     def __init__(self):
