@@ -11,6 +11,7 @@ from envbuild._command import Command, Output, Result, Streamed, exit_code
 from envbuild._launch import Launched, new_sandbox_id
 from envbuild._options import SandboxOptions, Setup
 from envbuild._refs import DEFAULT_REF, Reference
+from envbuild_attest.admission import Verdict
 from envbuild_core import limits, progress
 from envbuild_core.audit import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
@@ -44,6 +45,13 @@ class Sandbox:
     Closing it discards the guest. Workspace changes that were not applied are saved for `envbuild apply`.
     """
 
+    id: str
+    image: str
+    """The image's digest."""
+    verdict: Verdict
+    saved_changes: "Changes | None" = None
+    """What closing the sandbox saved or applied."""
+
     def __init__(self, ref: Reference = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
         setup, home = Setup.of(options), Home.current()
         self._open(setup, home, lambda: Launched.start(ref, setup, home, new_sandbox_id()))
@@ -63,8 +71,6 @@ class Sandbox:
             self.id = launched.id
             self.image = launched.admitted.image.digest
             self.verdict = launched.admitted.verdict
-            self.saved_changes: Changes | None = None
-            """What closing the sandbox saved or applied."""
             self._setup, self._home, self._launched, self._machine = setup, home, launched, launched.machine
             self._log = launched.log(setup, home)
             self._closing, self._closed = threading.Lock(), False

@@ -27,11 +27,12 @@ def run_with_fault(action, fault, point, is_step=changes_a_file):
     def hook(event, arguments):
         nonlocal left
         if is_step(event, arguments) and (left := left - 1) == -1:
-            if fault == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
-            raise KeyboardInterrupt if fault == "interrupt" else OSError(errno.ENOSPC, "No space left on device")
+            if fault == "full disk":
+                raise OSError(errno.ENOSPC, "No space left on device")
+            os.kill(os.getpid(), signal.SIGKILL if fault == "kill" else signal.SIGINT)
 
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.addaudithook(hook)
         action()
     except BaseException as error:

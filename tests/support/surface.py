@@ -1,6 +1,5 @@
 """The public commands, flags and Python names, as lines of text."""
 
-import dataclasses
 import inspect
 
 import typer
@@ -9,6 +8,10 @@ import envbuild
 from envbuild._options import SandboxOptions
 from envbuild._sandbox import CommandOptions
 from envbuild.cli import app
+
+INTERNAL = {
+    f"Verdict.{name}" for name in ("assessment", "config", "inventory", "manifest", "policy", "signers", "to_audit")
+}
 
 
 def commands(group=None, prefix="envbuild"):
@@ -43,7 +46,8 @@ def _python(name, value):
             if parameter.name != "self":
                 yield f"{name}({parameter.name}{f' at {place}' * (parameter.kind == parameter.POSITIONAL_OR_KEYWORD)})"
     elif inspect.isclass(value):
-        fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        fields = inspect.get_annotations(value)
         made_by_users = ["__init__"] if name in ("Sandbox", "AsyncSandbox", "Pool") else []
         for member in {*fields, *made_by_users, *(each for each in vars(value) if not each.startswith("_"))}:
-            yield from _python(f"{name}.{member}", getattr(value, member, None))
+            if f"{name}.{member}" not in INTERNAL:
+                yield from _python(f"{name}.{member}", getattr(value, member, None))
