@@ -1,7 +1,7 @@
 # The uncompressed kernel, and the initrd that puts the root under dm-verity.
-{ lib, guest, step, debs, ... }:
+{ lib, guest, step, debs, debian, ... }:
 let
-  kernel = step "kernel" ./scripts/kernel.sh { deb = builtins.head (debs "kernel"); };
+  kernel = step "kernel" ./scripts/kernel.sh { deb = builtins.head (debs "kernel"); after = debian.whileDpkgRuns; };
 in
 {
   vmlinux = "${kernel}/vmlinux";

@@ -1,24 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# Installs `debs` with the root's own dpkg, on top of `below` or from nothing. Maintainer scripts really run.
-
-# dpkg decompresses one package at a time, so all are first rewritten without compression, on every core.
-decompress() {
-    local folder=parts/$1 member
-    mkdir "$folder"
-    echo 2.0 >"$folder/debian-binary"
-    deb_member "$2" control.tar >"$folder/control.tar"
-    deb_member "$2" data.tar >"$folder/data.tar"
-    local name
-    name=$(tar -xOf "$folder/control.tar" ./control | sed -n 's/^Package: *\([a-z0-9+.-]*\).*/\1/p')
-    {
-        echo '!<arch>'
-        for member in debian-binary control.tar data.tar; do
-            printf '%-16s%-12s%-6s%-6s%-8s%-10s`\n' $member 0 0 0 644 "$(stat -c %s "$folder/$member")"
-            cat "$folder/$member"
-        done
-    } >"debs/$name.deb"
-    rm -r "$folder"
-}
+# Installs the folder `debs` with the root's own dpkg, on top of `below` or from nothing. Maintainer scripts really run.
 
 dpkg() {
     enter root dpkg --force-unsafe-io --no-debsig --log /dev/null --abort-after 100000 "$@"
@@ -94,15 +75,10 @@ add_sandbox_user() {
     echo "PATH=$guest_path" >root/etc/profile.d/envbuild.sh # /etc/profile resets it in a login shell
 }
 
-mkdir debs parts
-export -f decompress deb_member
+work_in_memory "$debs" "${below[@]}"
+cp -r --no-preserve=mode "$debs" debs
 if ((${#below[@]})); then
-    unpack root "${below[@]}" &
-fi
-# shellcheck disable=SC2016
-printf '%s\n' "${debs[@]}" | xargs -n 1 -P "$cores" bash -euo pipefail -c 'decompress "${0##*/}" "$0"'
-if ((${#below[@]})); then
-    wait $!
+    unpack root "${below[@]}"
 else
     lay_out_base
 fi

@@ -32,6 +32,14 @@ deb_member() {
     esac
 }
 
+# work_in_memory INPUT…: moves the empty working folder to memory, where files are made faster, if the inputs are small.
+work_in_memory() {
+    if (($(du -csm --apparent-size "$@" | tail -n 1 | cut -f 1) < 400)); then
+        busybox mount -t tmpfs work "$PWD"
+        cd "$PWD" || exit
+    fi
+}
+
 # unpack DIR [LAYER…]: lays out layers, or standard input, in DIR.
 unpack() {
     mkdir -p "$1"
