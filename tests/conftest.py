@@ -68,7 +68,9 @@ def shared_data():
 @pytest.fixture(scope="session")
 def workshop(tmp_path_factory):
     """The one ENVBUILD_HOME in which real images are built, so that a run downloads and builds each thing once."""
-    return Workshop(Path(KEPT_WORKSHOP) if KEPT_WORKSHOP else tmp_path_factory.mktemp("workshop"))
+    run = tmp_path_factory.getbasetemp()
+    run = run.parent if "PYTEST_XDIST_WORKER" in os.environ else run
+    return Workshop(Path(KEPT_WORKSHOP) if KEPT_WORKSHOP else run / "workshop", run / "signed")
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ def test_workspaces(reader):
     first, second = blocks("workspace.md", "sh")
     run, *rest = first.splitlines()
     reader.types(run)
-    work = "git init -q; git commit -qm First --allow-empty; mkdir -p .github/workflows; touch new .github/workflows/ci.yml"
+    work = "git init -q; git commit -qm First --allow-empty; touch new; install -D new .github/workflows/ci.yml"
     reader.bash(f"envbuild run --workspace . -- sh -c '{work}'")
     changes = {"3f9c": reader.json("changes")[-1]["id"]}
     reader.types("\n".join([*rest[:-1], second, rest[-1]]), changes)

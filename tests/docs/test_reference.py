@@ -51,7 +51,8 @@ def test_every_example_command_has_only_flags_that_exist():
 @each_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (path := page.parent / target).exists(), target
+        path = page.parent / target
+        assert path.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor

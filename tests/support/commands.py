@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,29 +36,22 @@ def envbuild_json(*args, **options):
 
 
 class Workshop:
-    """A home and a folder of specs. Each spec is locked, built and signed once, with the home's own key."""
+    """A home with the examples in `envs/`. Each is locked, built and signed once a run, with the home's own key."""
 
-    def __init__(self, folder):
-        self.folder = folder
-        self.home = folder / "home"
-        self._signed = set()
+    def __init__(self, folder, signed):
+        """`signed` is a folder for this run alone, in which its processes note what they have done."""
+        self.folder, self.home, self._signed = folder, folder / "home", signed
 
     def spec(self, name):
         return self.folder / "specs" / name / "envbuild.toml"
 
-    def image(self, name, spec, files=None):
-        """Sign the image `name` from the text `spec`, with `files` (path: text) beside it, and give its name."""
-        if name not in self._signed:
-            folder = self.spec(name).parent
-            with locked(self.folder / f"{name}.lock"):
-                for path, content in {"envbuild.toml": spec, **(files or {})}.items():
-                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / path).write_text(content)
-                envbuild("lock", home=self.home, cwd=folder)
-                envbuild("sign", home=self.home, cwd=folder)
-            self._signed.add(name)
-        return name
-
     def example(self, name):
-        """The same for a spec in `envs/`."""
-        return self.image(name, (ROOT / "envs" / f"{name}.toml").read_text())
+        """Give the image's name, once it is signed."""
+        with locked(self._signed / f"{name}.lock"):
+            if not (self._signed / name).exists():
+                self.spec(name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / "envs" / f"{name}.toml", self.spec(name))
+                for command in ("lock", "sign"):
+                    envbuild(command, self.spec(name), home=self.home)
+                (self._signed / name).touch()
+        return name
