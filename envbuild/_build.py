@@ -5,7 +5,7 @@ from pathlib import Path
 
 import envbuild_runtime
 from envbuild_builder.build import BuiltImage, build_image
-from envbuild_builder.spec import find_specs, load_spec
+from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core.digests import is_digest
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
@@ -29,10 +29,8 @@ def build(
     """
     if expect is not None and not is_digest(expect):
         raise InputError(f"{expect!r} is not a digest", hint="write sha256: and 64 hex digits")
-    paths = find_specs(None if spec is None else Path(spec))
-    if len(paths) > 1:
-        raise InputError(f"there are {len(paths)} specs in {paths[0].parent}", hint=f"name one, such as {paths[0]}")
-    return build_image(load_spec(paths[0]), GUEST, Home.current(), check=check, expect=expect, trust_cache=trust_cache)
+    loaded = load_spec(find_spec(spec))
+    return build_image(loaded, GUEST, Home.current(), check=check, expect=expect, trust_cache=trust_cache)
 
 
 def export_sources(digest: str, target: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envbuild_builder.lock import read_fitting_lock
 from envbuild_builder.locking import PinChange, pin_changes, pins, update_lock, warn_of_unknown
-from envbuild_builder.spec import find_specs, load_spec
+from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 
@@ -38,10 +38,7 @@ def lock(
 
     With `check`, use no network, write nothing, and raise unless the lock fits the spec.
     """
-    paths = find_specs(None if spec is None else Path(spec))
-    if len(paths) > 1:
-        raise InputError(f"there are {len(paths)} specs in {paths[0].parent}", hint=f"name one, such as {paths[0]}")
-    return lock_all(paths, check=check, upgrade=upgrade, upgrade_packages=upgrade_packages)[0]
+    return lock_all([find_spec(spec)], check=check, upgrade=upgrade, upgrade_packages=upgrade_packages)[0]
 
 
 def lock_all(paths: list[Path], *, check: bool, upgrade: bool, upgrade_packages: Iterable[str]) -> list[LockResult]:

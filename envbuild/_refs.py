@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from envbuild_core import progress
-from envbuild_core.digests import digest_file, is_digest, short
+from envbuild_core.digests import is_digest, short
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_core.image import read_manifest
@@ -68,8 +68,7 @@ def _image_of_spec(path: Path, store: Store) -> Path:
     folder = store.folder(tag.digest)
     if spec.lock_path.exists():
         try:
-            read_fitting_lock(spec)
-            current = Manifest.parse(read_manifest(folder)).layers[LOCK].digest == digest_file(spec.lock_path)
+            current = Manifest.parse(read_manifest(folder)).layers[LOCK].digest == read_fitting_lock(spec).digest
         except EnvbuildError:
             current = False
         if not current:

@@ -20,7 +20,7 @@ from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.provenance import BuildRecord, LockedInput
 from envbuild_attest.signing.source import find_source
 from envbuild_attest.signing.verify import Signer
-from envbuild_builder.spec import find_specs, load_spec
+from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core import progress
 from envbuild_core.attestations import ATTESTATIONS, Attestation
 from envbuild_core.audit import AuditLog
@@ -71,11 +71,8 @@ def sign(
 
     `key` is a file or `env://NAME`. Without it the CI system's identity signs, or else this host's own key.
     """
-    specs = find_specs(None if spec is None else Path(spec))
-    if len(specs) > 1:
-        raise InputError(f"there are {len(specs)} specs to choose from", hint=f"name one, such as {specs[0]}")
     options = SigningOptions(key, keyless, identity_token, trust_config)
-    (signed,) = sign_specs(specs, options, trust_cache=trust_cache, out=None if out is None else Path(out))
+    (signed,) = sign_specs([find_spec(spec)], options, trust_cache=trust_cache, out=None if out is None else Path(out))
     return signed
 
 

@@ -1,11 +1,13 @@
 """The spec: what goes into an image. Loading one checks every value, and reads no other file."""
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbuild_builder.releases import DEFAULT_RELEASE, RELEASES, Release
 from envbuild_core import limits
 from envbuild_core.errors import InputError
 from envbuild_core.hosts import normalise_pattern
@@ -30,30 +32,6 @@ _NPM_NAME = re.compile(r"(@[A-Za-z0-9~-][\w.~-]*/[\w~-]|[A-Za-z0-9~])[\w.~-]*", 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SMALLEST = {"memory": limits.MIN_MEMORY_BYTES, "disk": limits.MIN_DISK_BYTES}
-
-
-@dataclass(frozen=True)
-class Release:
-    """A Debian release, and the versions that it keeps for its whole life."""
-
-    name: str
-    number: int
-    python_full: str
-    glibc: tuple[int, int]
-    node: str
-    npm: int
-    """The newest major version that runs on that Node."""
-
-    @property
-    def python(self) -> str:
-        return self.python_full.rpartition(".")[0]
-
-
-RELEASES = {
-    "trixie": Release("trixie", 13, "3.13.5", (2, 41), "20.19.2", 11),
-    "bookworm": Release("bookworm", 12, "3.11.2", (2, 36), "18.19.0", 10),
-}
-DEFAULT_RELEASE = RELEASES["trixie"]
 
 
 @dataclass(frozen=True)
@@ -139,6 +117,14 @@ def find_specs(path: Path | None) -> list[Path]:
     raise InputError(
         f"there is no {DEFAULT_SPEC} in {folder.absolute()}, and no spec in envs/", hint="`envbuild init` writes one"
     )
+
+
+def find_spec(path: str | os.PathLike[str] | None) -> Path:
+    """The same, where only one will do."""
+    first, *others = find_specs(None if path is None else Path(path))
+    if others:
+        raise InputError(f"there are {len(others) + 1} specs in {first.parent}", hint=f"name one, such as {first}")
+    return first
 
 
 def load_spec(path: Path) -> Spec:

@@ -11,7 +11,8 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from envbuild_builder.spec import DEFAULT_RELEASE, DEFAULT_SPEC, RELEASES
+from envbuild_builder.releases import DEFAULT_RELEASE, RELEASES
+from envbuild_builder.spec import DEFAULT_SPEC
 from envbuild_core.errors import InputError
 from envbuild_core.files import write_atomic
 from envbuild_core.manifest import check_image_name, is_image_name

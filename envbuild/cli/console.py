@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from envbuild.cli import output
-from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.process import Process
+from envbuild_runtime.process import Process, background
 from envbuild_runtime.streams import Reader
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -119,13 +118,3 @@ def _copy_out(reader: Reader, fd: int) -> None:
                     data = data[os.write(fd, data) :]
                 except BlockingIOError:
                     select.select([], [fd], [])
-
-
-def background(job: Callable[[], None]) -> threading.Thread:
-    def run() -> None:
-        with suppress(EnvbuildError):  # waiting for the command reports that the machine has stopped
-            job()
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return thread

@@ -11,6 +11,7 @@ from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
 from envbuild_core.errors import EnvbuildError
+from envbuild_runtime.process import background
 
 
 def command(
@@ -56,7 +57,7 @@ def command(
         cold=cold,
     )
     shared.show_warnings(box)
-    server = console.background(lambda: serve(box, timeout))
+    server = background(lambda: serve(box, timeout))
     stopped: list[int] = []
     with console.handling(dict.fromkeys(console.STOP_SIGNALS, stopped.append)):
         while server.is_alive() and not stopped:

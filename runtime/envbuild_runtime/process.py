@@ -54,7 +54,7 @@ class Process:
                 stream.abandon()
             raise
         if timeout is not None:
-            _background(lambda: self._keep_time(min(timeout, threading.TIMEOUT_MAX)))
+            background(lambda: self._keep_time(min(timeout, threading.TIMEOUT_MAX)))
 
     def poll(self) -> int | None:
         """The exit status, or None while the command runs."""
@@ -106,9 +106,9 @@ class Process:
             with suppress(BrokenPipeError), self.stdin:
                 self.stdin.write(input)
 
-        errors = _background(lambda: collect(self.stderr, err))
+        errors = background(lambda: collect(self.stderr, err))
         if input:
-            _background(feed)
+            background(feed)
         else:
             self.stdin.close()
         collect(self.stdout, out)
@@ -141,7 +141,7 @@ class Process:
         if not self.stdin.ended:
             self._tell("release", streams=[self.stdin.number])
         if not (self.stdout.ended and self.stderr.ended):
-            _background(self._release_output)
+            background(self._release_output)
 
     def _release_output(self) -> None:
         time.sleep(LINGER_SECONDS)
@@ -186,7 +186,7 @@ def _size(rows: int, columns: int) -> list[int]:
     return [min(max(int(length), 0), 0xFFFF) for length in (rows, columns)]
 
 
-def _background(job: Callable[[], None]) -> threading.Thread:
+def background(job: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         with suppress(EnvbuildError):  # whoever waits for the command meets the same failure
             job()

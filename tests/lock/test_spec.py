@@ -11,7 +11,8 @@ from support.images import write_tree
 
 from envbuild import InputError
 from envbuild_builder.lock import input_digests
-from envbuild_builder.spec import KEYS, RELEASES, find_specs, load_spec
+from envbuild_builder.releases import RELEASES
+from envbuild_builder.spec import KEYS, find_specs, load_spec
 from envbuild_builder.starter import write_starter
 
 SCHEMA = json.loads((ROOT / "docs/envbuild.schema.json").read_text())

@@ -161,6 +161,7 @@ def test_an_export_carries_the_signed_sbom(exported, workshop, base_image):
 
 def test_a_spec_that_changed_since_its_image_gets_a_warning(workshop, base_image, tmp_path):
     project = shutil.copytree(workshop.spec(base_image).parent, tmp_path / "project")
+    (project / "envbuild.lock").write_text((project / "envbuild.lock").read_text(), newline="\r\n")
     assert "not built from" not in envbuild("verify", home=workshop.home, cwd=project).stderr
     (project / "envbuild.toml").write_text('name = "base"\n[debian]\npackages = ["jq"]\n')
     assert "not built from" in envbuild("verify", home=workshop.home, cwd=project).stderr

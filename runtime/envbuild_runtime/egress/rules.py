@@ -2,14 +2,14 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
-from envbuild_core.hosts import ALIASES, HostPattern, canonical_host
+from envbuild_core.hosts import HostPattern, canonical_host
 
 Scope = Literal["public", "loopback", "private", "link-local", "reserved"]
 
@@ -121,17 +121,6 @@ def check_server_name(destination: Destination, server_name: str | None) -> None
 def check_host_header(destination: Destination, header: str) -> None:
     if Destination.parse(header, destination.port) != destination:
         raise Denied(f"the Host header {header[:100]!r} is not {destination}")
-
-
-def expand(patterns: Iterable[str], home: Home) -> list[HostPattern]:
-    """`patterns`, with `@pypi` and `@npm` replaced by the hosts that this user has configured."""
-    expanded = []
-    for text in patterns:
-        if text in ALIASES:
-            expanded += [HostPattern(each.host, each.port) for each in alias_destinations(text, home)]
-        else:
-            expanded.append(HostPattern.parse(text))
-    return list(dict.fromkeys(expanded))
 
 
 def alias_destinations(alias: str, home: Home) -> list[Destination]:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from envbuild_builder.releases import Release
 from envbuild_builder.resolvers.node.tree import Tree
-from envbuild_builder.spec import Release
 from envbuild_core.endpoints import Endpoint, redact
 from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkError
 from envbuild_core.home import Home

@@ -15,11 +15,11 @@ from envbuild_builder.downloads import Download, find_cached
 from envbuild_builder.fetch import Fetcher
 from envbuild_builder.git_archive import archive_commit, split_git_url
 from envbuild_builder.lock import is_relative_path
+from envbuild_builder.releases import Release
 from envbuild_builder.resolvers.pypi import archives
 from envbuild_builder.resolvers.pypi.archives import Metadata
 from envbuild_builder.resolvers.pypi.wanted import Need
 from envbuild_builder.simple_index import IndexFile, list_files
-from envbuild_builder.spec import Release
 from envbuild_builder.transfer import MirrorError, UnavailableError
 from envbuild_core.endpoints import Endpoint, redact
 from envbuild_core.errors import InputError

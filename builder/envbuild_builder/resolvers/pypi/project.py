@@ -8,9 +8,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envbuild_builder.releases import RELEASES
 from envbuild_builder.resolvers.pypi.declared import read_declared
 from envbuild_builder.resolvers.pypi.wanted import Wanted, need_of, parse_requirement
-from envbuild_builder.spec import RELEASES
 from envbuild_core import limits
 from envbuild_core.errors import InputError
 from envbuild_core.tables import Table, parse_toml

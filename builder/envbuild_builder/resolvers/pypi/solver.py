@@ -21,10 +21,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
+from envbuild_builder.releases import Release
 from envbuild_builder.resolvers.pypi.archives import Metadata
 from envbuild_builder.resolvers.pypi.catalogue import Candidate, Catalogue
 from envbuild_builder.resolvers.pypi.wanted import Need
-from envbuild_builder.spec import Release
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
 from envbuild_core.home import Home

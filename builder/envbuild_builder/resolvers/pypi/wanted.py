@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envbuild_builder.spec import Release
+from envbuild_builder.releases import Release
 from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError
 

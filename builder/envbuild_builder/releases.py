@@ -1,0 +1,27 @@
+"""The Debian releases that an image can be made of."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Release:
+    """A Debian release, and the versions that it keeps for its whole life."""
+
+    name: str
+    number: int
+    python_full: str
+    glibc: tuple[int, int]
+    node: str
+    npm: int
+    """The newest major version that runs on that Node."""
+
+    @property
+    def python(self) -> str:
+        return self.python_full.rpartition(".")[0]
+
+
+RELEASES = {
+    "trixie": Release("trixie", 13, "3.13.5", (2, 41), "20.19.2", 11),
+    "bookworm": Release("bookworm", 12, "3.11.2", (2, 36), "18.19.0", 10),
+}
+DEFAULT_RELEASE = RELEASES["trixie"]
