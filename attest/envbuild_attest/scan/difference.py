@@ -70,7 +70,7 @@ def _package_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
             successor = min(come, key=lambda now: now.location != was.location, default=None)
             if successor:
                 come.remove(successor)
-            yield Change(was.name, _package(was), successor and _package(successor))
+            yield Change(was.name, _package(was), _package(successor) if successor else None)
         yield from (Change(now.name, None, _package(now)) for now in come)
 
 
