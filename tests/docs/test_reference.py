@@ -59,8 +59,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_command_flag_key_and_name_is_in_the_manual():
-    rows = text_of("commands.md")
-    options = rows.partition("## The options")[2].partition("## Output")[0]
+    rows, _, options = text_of("commands.md").partition("## Output")[0].partition("## The options")
     for name, command in commands().items():
         (row,) = re.findall(rf"(?m)^\| `{name.removeprefix('envbuild ')}[ `].*", rows)
         described = row + (options if "[OPTIONS]" in row else "")

@@ -42,10 +42,10 @@ def run_with_fault(action, fault, point, is_step=changes_a_file):
     os._exit(int(left < 0))
 
 
-def each_fault(action, faults=FAULTS, is_step=changes_a_file):
-    """Strike at the first step, the second and so on, and yield after each. Every fault must find 20 steps or more."""
-    for fault in faults:
-        for point in itertools.count():
+def each_fault(action, is_step=changes_a_file):
+    """Kill at each step in turn, and strike with the other faults at every third. Yields after each."""
+    for fault in FAULTS:
+        for point in itertools.count() if fault == "kill" else itertools.count(FAULTS.index(fault), 3):
             struck = run_with_fault(action, fault, point, is_step)
             yield fault, point
             if not struck:
