@@ -3,6 +3,7 @@
 A module is imported only when its command runs, so that starting a sandbox pays for nothing else.
 """
 
+import gc as collector  # `gc` in this package is the command
 import importlib
 import os
 import sys
@@ -87,11 +88,13 @@ def _stop_quietly() -> NoReturn:
 
 
 def main() -> None:
+    collector.set_threshold(100_000)  # importing and scanning make many objects and few cycles
     output.show_progress()
     try:
         try:
             app(prog_name="envbuild")
         finally:
+            collector.freeze()  # or the interpreter would search every object once more on its way out
             sys.stdout.flush()
     except BrokenPipeError:
         _stop_quietly()

@@ -13,6 +13,8 @@ from envbuild_runtime.accelerator import KVM
 # QEMU 7.2 computes wrong results with AVX2. It emulates `rep movsb` a byte at a time, so ERMS and FSRM, which
 # recommend that, halve the speed of copying. Five-level paging and protection keys only add work.
 _EMULATED_CPU = "max,-avx2,-erms,-fsrm,-la57,-pku"
+# QEMU puts the initrd at the very top of memory, where newer builds of its default firmware keep ACPI's tables.
+_FIRMWARE = "qboot.rom"
 _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 reboot=t hostname=sandbox pci=off i8042.noaux i8042.nokbd no_timer_check "
@@ -89,6 +91,7 @@ def arguments(plan: Plan, fds: Descriptors) -> list[str]:
         memory = f"memory-backend-file,id=ram,size={plan.memory},mem-path=/proc/self/fd/{fds.memory},share={share}"
     options = [
         ("-machine", "microvm,memory-backend=ram,acpi=on,rtc=on,pcie=off,usb=off,dump-guest-core=off"),
+        ("-bios", _FIRMWARE),
         ("-accel", plan.accelerator),
         ("-cpu", "host" if kvm else _EMULATED_CPU),
         ("-smp", str(plan.resources.cpus)),

@@ -48,7 +48,12 @@ def check_verity(image: Image) -> None:
 
 
 def _hashes(salt: bytes, piece: bytes) -> bytes:
-    return b"".join([hashlib.sha256(salt + piece[at : at + BLOCK]).digest() for at in range(0, len(piece), BLOCK)])
+    salted, blocks, digests = hashlib.sha256(salt), memoryview(piece), []
+    for at in range(0, len(piece), BLOCK):
+        digest = salted.copy()
+        digest.update(blocks[at : at + BLOCK])
+        digests.append(digest.digest())
+    return b"".join(digests)
 
 
 def _pieces(fd: int, start: int, end: int, size: int) -> Iterator[bytes]:
