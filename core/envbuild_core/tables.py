@@ -16,8 +16,8 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        curly = any(quote in text for quote in "\u2018\u2019\u201c\u201d")
-        hint = "replace curly quotes with straight ones" if curly else None
+        pasted = any(character in text for character in "\u2018\u2019\u201c\u201d\u00a0")
+        hint = "replace curly quotes and no-break spaces with plain ones" if pasted else None
         raise InputError(f"{path} is not valid TOML: {error}", hint=hint) from None
 
 

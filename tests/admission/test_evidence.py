@@ -208,6 +208,22 @@ def test_a_correctly_signed_sbom_that_is_wrong_is_refused(host, edit, word):
     assert Store(host.home).digests() == []
 
 
+FRAME_EDITS = {
+    "another file tree": lambda sbom: sbom["metadata"]["properties"][-1].update(value="sha256:" + "0" * 64),
+    "another image": lambda sbom: sbom["metadata"]["component"].update(name="other"),
+    "the wrong dependencies": lambda sbom: sbom["dependencies"][0]["dependsOn"].pop(),
+    "how complete it is": lambda sbom: sbom["compositions"][1].update(aggregate="complete"),
+    "cannot be checked": lambda sbom: sbom["metadata"]["properties"].append({"name": "audited", "value": "yes"}),
+}
+
+
+@pytest.mark.parametrize("words", FRAME_EDITS)
+def test_a_correctly_signed_sbom_with_the_right_components_and_a_wrong_frame_is_refused(host, words):
+    (reason,) = verify(host.signed(edit_sbom=FRAME_EDITS[words])).reasons
+    assert reason.code == "sbom-mismatch"
+    assert words in reason.message
+
+
 def test_a_cached_match_does_not_cover_a_later_wrong_sbom(host):
     image = host.signed()
     assert host.codes(image) == set()
@@ -249,6 +265,17 @@ def test_a_signed_verity_root_of_other_bytes_is_refused(host):
     )
     sign_folder(image, host.key, sbom=sbom)
     assert host.codes(image) == {"digest-mismatch"}
+
+
+def test_a_signed_verity_tree_that_fits_its_root_but_not_the_file_system_is_refused(host):
+    image = host.unsigned()
+    with Image(image) as honest:
+        config = honest.config
+    root = image / "rootfs.erofs"
+    root.write_bytes(root.read_bytes().replace(b"no package owns this", b"no package owns that"))
+    describe(image, name="small", verity=config.verity, env={}, sandbox=config.sandbox)
+    sign_folder(image, host.key, sbom={})
+    assert [reason.message for reason in verify(image).reasons] == ["rootfs.verity does not describe rootfs.erofs"]
 
 
 def test_a_signed_layer_digest_of_other_bytes_is_refused(host):

@@ -66,6 +66,11 @@ def test_a_signer_vouches_only_for_its_images(host, images, codes):
     assert host.codes(host.signed()) == codes
 
 
+def test_a_signer_cannot_borrow_the_entry_of_another(host):
+    host.policy(f'[[signers]]\nkey = "{host.key.public}"\nimages = ["ci-*"]', keys=[make_key(host.folder)])
+    assert host.codes(host.signed()) == {"untrusted-signer"}
+
+
 def test_a_revoked_signer_stops_counting_and_another_carries_the_image(host):
     image, second = host.signed(), make_key(host.folder)
     assert host.codes(image) == set()

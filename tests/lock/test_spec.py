@@ -39,6 +39,7 @@ BEYOND_THE_SCHEMA = [
     ('[sandbox]\nmemory = "64MiB"', "must be at least 192 MiB", ""),
     ('[sandbox]\nallow_hosts = ["https://example.com/"]', "is not a host pattern", "no scheme"),
     ("setup = [\u201ctrue\u201d]", "is not valid TOML", "curly quotes"),
+    ("setup =\u00a0[]", "is not valid TOML", "no-break spaces"),
 ]
 
 
