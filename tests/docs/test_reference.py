@@ -64,7 +64,7 @@ def test_every_command_flag_key_and_name_is_in_the_manual():
         (row,) = re.findall(rf"(?m)^\| `{name.removeprefix('envbuild ')}[ `].*", rows)
         described = row + (options if "[OPTIONS]" in row else "")
         long_flags = {flag for flag in flags(command) if flag.startswith("--")} - {"--json"}
-        assert set(re.findall(r"--[\w-]+", described)) == long_flags, name
+        assert set(re.findall(r"--[a-z][\w-]*", described)) == long_flags, name
     keys = [f"{table}.{key}" for table, keys in KEYS.items() if table for key in keys]
     assert [key for key in keys if f"`{key}`" not in text_of("spec.md")] == []
     assert [name for name in envbuild.__all__ if not re.search(rf"`{name}\b", text_of("python.md"))] == []

@@ -19,8 +19,6 @@ from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
 from envbuild_core.store import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-
 
 @pytest.fixture(scope="module")
 def crowded(workshop, base_image, tmp_path_factory):

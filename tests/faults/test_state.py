@@ -22,7 +22,7 @@ from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
 from envbuild_core.store import Store
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
+pytestmark = pytest.mark.slow
 
 
 def test_lock_leaves_the_old_lock_or_the_new(workshop, base_image, home, tmp_path, monkeypatch):

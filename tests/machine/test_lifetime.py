@@ -73,7 +73,7 @@ def test_a_killed_qemu_is_a_clear_error(start):
     [pid] = qemus() - before
     os.kill(pid, signal.SIGKILL)
     for use in (process.wait, process.stdout.read, machine.pause, machine.kill_all):
-        with pytest.raises(GuestError, match=r"stopped unexpectedly.*QEMU was killed"):
+        with pytest.raises(GuestError, match=r"(?s)stopped unexpectedly.*QEMU was killed"):
             use()
 
 

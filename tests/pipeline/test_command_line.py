@@ -63,6 +63,7 @@ for module, starts in ((os, ("memfd", "MFD_", "copy_file_range", "O_TMPFILE", "s
                        (fcntl, ("F_SEAL", "F_ADD_SEALS", "F_SETPIPE"))):
     for name in [name for name in dir(module) if name.startswith(starts)]:
         delattr(module, name)
+os.process_cpu_count = os.cpu_count
 platform.machine, platform.system = lambda: "arm64", lambda: "Darwin"
 def forbid(event, arguments):
     if event in ("subprocess.Popen", "socket.connect") or (event == "open" and str(arguments[0]).startswith("/proc")):

@@ -65,7 +65,6 @@ def disk_full(step, changes):
     return bool(struck)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("fault", [killed, disk_full])
 def test_nothing_is_lost_and_the_next_run_finishes(host, enter, home, fault):
     session = enter(write(host, FILES))
@@ -86,7 +85,6 @@ def test_nothing_is_lost_and_the_next_run_finishes(host, enter, home, fault):
     assert step > 30
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_changes_that_were_being_saved_are_whole_or_absent(host, enter, home):
     session = enter(write(host, {}))
     session.sh("echo 1 > a")
