@@ -52,9 +52,12 @@ def _newer_nix(folder: Path) -> Path:
         timed("dpkg-deb", "--extract", deb, folder)
     libraries, commands = folder / "usr/lib/x86_64-linux-gnu", folder / "commands"
     loader = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries}:{folder}/usr/lib"
+    # Nix would take the loader for itself when it starts its build hook, and look for its sandbox's shell under /usr.
+    settings = f"NIX_BIN_DIR={commands} NIX_CONFIG='sandbox-paths = /bin/sh={folder}/usr/bin/bash-static'"
     commands.mkdir()
     for name in ("nix", "nix-store", "nix-instantiate"):
-        (commands / name).write_text(f'#!/bin/sh\nexec {loader} --argv0 {name} {folder}/usr/bin/nix "$@"\n')
+        command = f'{settings} exec {loader} --argv0 {name} {folder}/usr/bin/nix "$@"'
+        (commands / name).write_text(f"#!/bin/sh\n{command}\n")
         (commands / name).chmod(0o755)
     return commands
 
