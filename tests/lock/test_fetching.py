@@ -17,6 +17,8 @@ from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.endpoints import basic
 from envbuild_core.files import remove_tree
 
+pytestmark = pytest.mark.slow
+
 LEAF = '[python]\npackages = ["leaf"]'
 
 

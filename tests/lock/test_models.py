@@ -8,6 +8,8 @@ from support.mirrors import Hub
 from envbuild import EnvbuildError
 from envbuild_builder.fetch import fetch_all
 
+pytestmark = pytest.mark.slow
+
 FILES = {"config.json": b"{}", "onnx/model.onnx": b"weights", "README.md": b"words"}
 SPEC = '[[models]]\nhuggingface = "team/model"\ninclude = ["*.json", "*.onnx"]\npath = "/models/m"\n'
 

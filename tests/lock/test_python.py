@@ -11,6 +11,8 @@ from uv import find_uv_bin
 
 from envbuild import EnvbuildError
 
+pytestmark = pytest.mark.slow
+
 PYPROJECT = """
 [project]
 name = "mine"

@@ -14,6 +14,8 @@ from envbuild_attest.policy import load_policy
 from envbuild_core.audit import AuditLog
 from envbuild_core.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 def stored(host, name, files=None):
     digest = verify(host.signed(files, name=name)).image

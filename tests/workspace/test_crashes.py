@@ -12,6 +12,8 @@ from support.workspaces import snapshot, write
 from envbuild_core.errors import HostError
 from envbuild_runtime.workspace import saved
 
+pytestmark = pytest.mark.slow
+
 STEPS = ("rename", "replace", "unlink", "rmdir", "mkdir", "symlink", "fsync", "fchmod")
 FILES = {"a": "1", "b": "1", "gone/x": "1", "was-file": "1", "was-folder/deep/x": "1"}
 EDITS = """
