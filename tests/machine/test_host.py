@@ -11,7 +11,7 @@ from support.guests import output, qemus
 
 from envbuild_core.errors import HostError, InputError
 from envbuild_core.limits import GIB, MIB
-from envbuild_runtime import accelerator, host, instance, qemu, upkeep
+from envbuild_runtime import accelerator, host, instance, jail, qemu, upkeep
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.machine import Resources
 
@@ -23,7 +23,8 @@ def cpu(monkeypatch, tmp_path):
     def pretend(flags):
         monkeypatch.delenv("ENVBUILD_ACCELERATOR", raising=False)
         monkeypatch.setitem(host.cpu(), "flags", flags)
-        monkeypatch.setattr(accelerator, "DEVICE", os.devnull)
+        for module in (accelerator, jail):
+            monkeypatch.setattr(module, "DEVICE", os.devnull)
 
     return pretend
 
