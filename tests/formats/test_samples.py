@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import envbuild, envbuild_json
+from support.workspaces import git, snapshot, write
 
 from envbuild_builder.lock import read_lock
 
@@ -39,6 +40,32 @@ def test_a_stored_image_is_admitted_under_its_policy_and_advisories(stored):
 def test_the_audit_log_is_read_whole(stored):
     assert envbuild("log", "--json").stdout == (SAMPLES / "home/audit.jsonl").read_text()
     assert "admitted" in envbuild("log", "--package", "pkg:pypi/idna@3.6").stdout
+
+
+def test_saved_changes_are_listed_bundled_and_applied(stored, tmp_path, monkeypatch):
+    files = {"edit.txt": "one\n", "old/gone.txt": "gone\n", "tool": "#!/bin/sh\n", ".gitignore": "*.log\n"}
+    project = write(tmp_path / "project", files)
+    for role in ("AUTHOR", "COMMITTER"):  # The sample's commit has this very commit for its parent.
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-01-01T00:00:00Z")
+    for command in ("init", "add --all", "commit --message=First"):
+        git(project, *command.split())
+    (record,) = (stored / "changes").rename(stored / "home/changes").glob("*/changes.json")
+    _replace(record, "/srv/project", str(project))
+
+    (listed,) = envbuild_json("changes")
+    assert listed["summary"] == "3 added, 2 modified, 1 deleted (1 held back), 1 refused, 1 commit"
+    assert (listed["ignored"], listed["labels"], listed["pending"]) == (["run.log"], {"task": "sample"}, True)
+    envbuild("changes", listed["id"], "--bundle", tmp_path / "bundle")
+    git(project, "fetch", tmp_path / "bundle", "HEAD")
+    assert git(project, "log", "--format=%s", "FETCH_HEAD") == "Second\nFirst\n"
+    assert envbuild_json("apply", listed["id"], status=3)["held"] == [".envrc"]
+    assert snapshot(project, skip=[".git"]) == {
+        ".gitignore": (0o644, b"*.log\n"),
+        "edit.txt": (0o644, b"two\n"),
+        "tool": (0o755, b"#!/bin/sh\n"),
+        "data.bin": (0o644, b"\0\1\xff"),
+        "link": ("link", "edit.txt"),
+    }
 
 
 def _replace(path, old, new):
