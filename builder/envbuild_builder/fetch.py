@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +11,10 @@ from typing import Any, TypeVar
 from envbuild_builder import mirrors
 from envbuild_builder.downloads import Download, WrongContentError, find_cached, save
 from envbuild_builder.git_archive import archive_commit, split_git_url
-from envbuild_builder.lock import Artifact
+from envbuild_builder.lock import DIRECT_REGISTRIES, Artifact
 from envbuild_builder.simple_index import list_files
 from envbuild_builder.transfer import Client, MirrorError, UnavailableError
+from envbuild_builder.variables import expand_variables
 from envbuild_core import indexes, progress
 from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import InputError, NetworkError, UnsupportedFormatError
@@ -89,6 +91,8 @@ class Fetcher:
 
     def fetch(self, artifact: Artifact) -> Download:
         what, hashes = f"{artifact.name} {artifact.version}", {"sha256": artifact.sha256}
+        if artifact.registry in DIRECT_REGISTRIES and artifact.origin:
+            artifact = replace(artifact, origin=expand_variables(artifact.name, artifact.origin, self.home))
         try:
             if artifact.registry == "git":
                 return self._from_git(artifact)

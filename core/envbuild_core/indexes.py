@@ -69,6 +69,13 @@ def npm_registry_urls(home: Home) -> list[str]:
     return list(dict.fromkeys(each.url for each in (*found.default, *found.scoped.values()) if not each.is_local))
 
 
+def own_index_urls(home: Home) -> list[str]:
+    """The remote Python indexes that the user has chosen. The public index is nobody's own."""
+    urls = (index.url for group in python_indexes(home) for index in group if not index.is_local)
+    public = Endpoint.parse(_public_python_index().simple_url).url
+    return [url for url in urls if url != public]
+
+
 def configured_ca_files() -> list[str]:
     """The certificate authorities that pip and npm have been given."""
     named = (_pip_configuration().get("cert"), _npm_configuration().get("cafile"))

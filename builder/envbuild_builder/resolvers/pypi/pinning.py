@@ -13,6 +13,7 @@ from envbuild_builder.resolvers import Request
 from envbuild_builder.resolvers.pypi.catalogue import Candidate, Catalogue
 from envbuild_builder.resolvers.pypi.solver import Problem, solve
 from envbuild_builder.resolvers.pypi.wanted import Need, Wanted
+from envbuild_builder.variables import expand_variables
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes, short
 from envbuild_core.endpoints import redact
@@ -36,11 +37,12 @@ class _Pinning:
         self._kept = [item for item in (request.previous or Section()).artifacts if item.name not in moving]
         self._artifacts: dict[tuple[str, str], Artifact] = {}
         self._compiled = False
+        self._urls = {name: expand_variables(name, url, request.home) for name, url in wanted.urls().items()}
 
     def section(self) -> Section:
         wanted = self._wanted
         preferred = {item.name: item.version for item in self._kept if item.details.get("install")}
-        direct = {name: self._direct(name, url) for name, url in wanted.urls().items()}
+        direct = {name: self._direct(name, url) for name, url in self._urls.items()}
         purpose = f"the Python packages for Python {wanted.release.python} on Linux"
         problem = Problem(purpose, wanted.needs, wanted.constraints, preferred, direct)
         for artifact in self._pin(problem, ()):
@@ -69,7 +71,7 @@ class _Pinning:
                     "kind": "wheel" if file.filename.endswith(".whl") else "sdist",
                 }
                 if candidate.commit:
-                    details |= {"commit": candidate.commit, "asked": _asked(self._wanted.urls()[candidate.name])}
+                    details |= {"commit": candidate.commit, "asked": _asked(self._urls[candidate.name])}
                 built = {} if candidate.is_wheel else self._build_details(candidate, problem, parents)
                 self._artifacts[file.name, file.sha256] = replace(file, details=details | built)
         return [self._artifacts[file.name, file.sha256] for file in files]

@@ -1,6 +1,5 @@
 """What a project asks for, in one form whichever file it came from."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -63,13 +62,12 @@ class Wanted:
             (self.constraints if constraint else self.needs).append(need)
 
     def urls(self) -> dict[str, str]:
-        """The address of each package that does not come from an index, with `${VARIABLES}` filled in."""
+        """The address of each package that does not come from an index, as the project's file spells it."""
         found: dict[str, str] = {}
         for need in (*self.needs, *self.constraints):
             if need.url and found.setdefault(need.name, need.url) != need.url:
                 raise InputError(f"{need.name} is asked for from two addresses", hint="keep one of them")
-        variable = re.compile(r"\$\{([A-Z0-9_]+)\}")
-        return {name: variable.sub(lambda match: os.environ.get(match[1], ""), url) for name, url in found.items()}
+        return found
 
 
 def parse_requirement(text: str, where: str) -> Requirement:
