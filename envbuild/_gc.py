@@ -15,7 +15,8 @@ from envbuild_runtime import upkeep as runtime_upkeep
 from envbuild_runtime.workspace import upkeep as workspace_upkeep
 
 
-def collect(home: Home, *, dry_run: bool = False) -> list[Garbage]:
+def collect(home: Home, *, dry_run: bool = False, everything: bool = False) -> list[Garbage]:
+    """With `everything`, what only makes the next build or start faster goes too."""
     store = Store(home)
     with locked(home.lock_file("gc")):
         garbage = list(_leftovers(home, dry_run))
@@ -25,9 +26,9 @@ def collect(home: Home, *, dry_run: bool = False) -> list[Garbage]:
             *garbage,
             *images,
             *_verdicts(home, keep, dry_run),
-            *runtime_upkeep.collect(home, keep, dry_run),
+            *runtime_upkeep.collect(home, set() if everything else keep, dry_run),
             *workspace_upkeep.collect(home, dry_run),
-            *builder_upkeep.collect(home, keep, dry_run),
+            *builder_upkeep.collect(home, keep, dry_run, everything=everything),
         ]
 
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from envbuild_builder.build_errors import NAMESPACE_FIX, UBUNTU_FIX
@@ -82,8 +83,11 @@ def _resolvers() -> Iterator[Diagnosis]:
         yield Diagnosis("npm", "warn", "npm is absent, so [npm] packages cannot be locked", "sudo apt-get install npm")
 
 
-def collect(home: Home, keep: set[str], dry_run: bool) -> list[Garbage]:
-    """Remove the Nix paths, downloads and records that no image in `keep` was built from."""
+def collect(home: Home, keep: set[str], dry_run: bool, *, everything: bool = False) -> list[Garbage]:
+    """Remove the Nix paths, downloads and records that no image in `keep` was built from.
+
+    With `everything`, those images' own Nix paths and downloads go too, and only their records stay.
+    """
     if is_leased(home.lock_file(BUILD_LOCK)):
         progress.note("A build is running, so Nix paths and downloads stay for now")
         return []
@@ -91,6 +95,8 @@ def collect(home: Home, keep: set[str], dry_run: bool) -> list[Garbage]:
         keep = keep | {tag.digest for tag in Store(home).tags()}
         kept = [record for record in all_records(home) if record.digest in keep]
         wanted = {record_path(record.key, home) for record in kept}
+        if everything:
+            kept = []
         wanted |= {downloads_folder(home) / sha256 for record in kept for sha256 in record.downloads}
         garbage = []
         for kind, folder in (("build record", records_folder(home)), ("download", downloads_folder(home))):
@@ -112,8 +118,16 @@ def _nix_paths(nix: Nix, kept: list[Record], dry_run: bool) -> list[Garbage]:
     roots -= nix.missing(roots)
     needed = set(nix.each("--query", "--requisites", "--include-outputs", paths=sorted(roots)))
     unused = set(nix.run("nix-store", "--gc", "--print-dead").split()) - needed
-    dead = sorted(path for path in unused if nix.store or _OURS.fullmatch(path))
+    dead = _referrers_first(nix, {path for path in unused if nix.store or _OURS.fullmatch(path)})
     garbage = [Garbage("nix path", path, disk_usage(nix.real(path))) for path in dead]
     if not dry_run:
-        nix.each("--delete", "--option", "keep-derivations", "false", paths=dead)
+        # Nix keeps a derivation while its output exists, and may be set to keep an output while its derivation does.
+        nix.each("--delete", "--option", "keep-derivations", "false", "--option", "keep-outputs", "false", paths=dead)
     return garbage
+
+
+def _referrers_first(nix: Nix, paths: set[str]) -> list[str]:
+    """`paths` in an order that Nix can delete them in, in any batches: none before a path that refers to it."""
+    infos = nix.path_info(sorted(paths))
+    references = {path: paths.intersection(infos.get(path, {}).get("references", ())) - {path} for path in paths}
+    return list(TopologicalSorter(references).static_order())[::-1]

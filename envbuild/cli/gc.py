@@ -13,6 +13,9 @@ from envbuild_core.units import format_size
 
 def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also free the Nix paths, downloads and snapshots of the images that stay.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Free space: images without a name, Nix paths, downloads and snapshots.
@@ -23,7 +26,7 @@ def command(
     envbuild gc --dry-run
     ```
     """
-    garbage = collect(Home.current(), dry_run=dry_run)
+    garbage = collect(Home.current(), dry_run=dry_run, everything=everything)
     total = sum(item.size for item in garbage)
     if as_json:
         output.document({"dry_run": dry_run, "bytes": total, "removed": [asdict(item) for item in garbage]})
@@ -34,3 +37,5 @@ def command(
     if sizes:
         output.table(("kind", "count", "size"), ((k, str(len(s)), format_size(sum(s))) for k, s in sizes.items()))
     output.line(f"{'would free' if dry_run else 'freed'} {format_size(total)}")
+    if not everything:
+        output.next_step("envbuild gc --all, to also free what only makes the next build or start faster")

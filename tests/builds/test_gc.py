@@ -1,0 +1,48 @@
+"""`gc` on a real Nix store of the test's own."""
+
+import pytest
+from support.commands import envbuild, envbuild_json
+
+from envbuild import verify
+from envbuild_builder.build_nix import open_nix
+from envbuild_builder.build_records import Record
+from envbuild_builder.downloads import save
+from envbuild_core.store import Store
+
+pytestmark = pytest.mark.slow
+
+CHAIN = """{ label, length }:
+builtins.foldl' (earlier: number: derivation {
+  name = "envbuild-${label}-${toString number}";
+  system = "x86_64-linux";
+  builder = "/bin/false";
+  inherit earlier;
+}) "" (builtins.genList (number: number) length)
+"""
+
+
+def chain(home, label, length):
+    """The last of `length` derivations, each of which refers to the one before it."""
+    with open_nix(home) as nix:
+        (nix.scratch / "chain.nix").write_text(CHAIN)
+        return nix.run(
+            "nix-instantiate", "chain.nix", "--argstr", "label", label, "--arg", "length", str(length)
+        ).strip()
+
+
+def derivations(home):
+    return len(list(home.cache.glob("nix/nix/store/*.drv")))
+
+
+def test_more_dead_paths_than_one_batch_holds_are_deleted_and_all_frees_the_rest(host, home):
+    digest = verify(host.signed()).image
+    Store(home).tag("small", digest)
+    download = save([b"a package"], home, {})
+    chain(home, "forgotten", 1100)
+    Record("sha256:" + "1" * 64, digest, [], False, [download.sha256], [chain(home, "named", 3)], []).save(home)
+
+    assert len([each for each in envbuild_json("gc")["removed"] if each["kind"] == "nix path"]) == 1100
+    assert (derivations(home), download.path.exists()) == (3, True)
+    envbuild("gc", "--all")
+    assert (derivations(home), download.path.exists()) == (0, False)
+    assert host.codes("small") == set()
