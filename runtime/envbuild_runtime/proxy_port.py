@@ -9,6 +9,7 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_runtime.channel import Channel
 from envbuild_runtime.guest.root import wire
+from envbuild_runtime.proxy_slots import Slot, Slots
 from envbuild_runtime.streams import Reader, Writer
 
 PROXY_PORT = 3128
@@ -22,29 +23,33 @@ def serve(channel: Channel, handler: Handler) -> None:
 
 
 def _accept(channel: Channel, handler: Handler) -> None:
-    """The host asks for each connection in turn, so the guest cannot open more than it has room for."""
-    room = threading.Semaphore(limits.MAX_PROXY_CONNECTIONS)
-    window = limits.CONNECTION_WINDOW_BYTES
+    """The host asks for each connection in turn, so the guest cannot open more than it has room for, and one more."""
+    slots, window = Slots(), limits.CONNECTION_WINDOW_BYTES
 
-    def carry(to_guest: Writer, from_guest: Reader) -> None:
+    def carry(to_guest: Writer, from_guest: Reader, slot: Slot) -> None:
         try:
-            _carry(to_guest, from_guest, handler)
+            _carry(to_guest, from_guest, handler, slot)
         finally:
-            room.release()
+            slots.give_back(slot)
 
     with suppress(EnvbuildError):
-        while room.acquire():
+        while True:
             streams = Writer(channel, window), Reader(channel, window)
             channel.call("accept", port=PROXY_PORT, streams=[each.number for each in streams], window=window).wait()
-            threading.Thread(target=carry, args=streams, daemon=True).start()
+            threading.Thread(target=carry, args=(*streams, slots.take()), daemon=True).start()
 
 
-def _carry(to_guest: Writer, from_guest: Reader, handler: Handler) -> None:
+def _carry(to_guest: Writer, from_guest: Reader, handler: Handler, slot: Slot) -> None:
     """Run the handler, and return once both it and the guest are done with the connection."""
+
+    def hang_up() -> None:
+        with suppress(OSError):
+            ours.shutdown(socket.SHUT_RDWR)
 
     def upstream() -> None:
         try:
             while data := from_guest.read1():
+                slot.asked()
                 with suppress(OSError):  # a client may have to finish sending before it reads a refusal
                     ours.sendall(data, socket.MSG_NOSIGNAL)
             ours.shutdown(socket.SHUT_WR)
@@ -54,13 +59,16 @@ def _carry(to_guest: Writer, from_guest: Reader, handler: Handler) -> None:
     def downstream() -> None:
         try:
             while data := ours.recv(wire.MAX_DATA_BYTES):
+                slot.answering()
                 to_guest.write(data)
+                slot.answered()
         except (OSError, EnvbuildError):
             ours.shutdown(socket.SHUT_RDWR)
         to_guest.close()
 
     with suppress(OSError), to_guest, from_guest:
         ours, theirs = socket.socketpair()
+        slot.hang_up = hang_up
         up, down = (threading.Thread(target=pump, daemon=True) for pump in (upstream, downstream))
         with ours:
             try:

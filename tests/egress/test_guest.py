@@ -1,6 +1,7 @@
 """Egress from inside real guests. Every name that a test uses resolves to a server of its own, on loopback."""
 
 import socket
+import subprocess
 import threading
 
 import pytest
@@ -11,6 +12,7 @@ from support.registry import Reply, serving
 from support.workspaces import git, repository
 
 from envbuild import Sandbox
+from envbuild_core import limits
 from envbuild_core.audit import AuditLog
 from envbuild_core.endpoints import basic
 
@@ -161,3 +163,42 @@ def test_curl_git_pip_npm_and_node_work_behind_a_company_proxy_and_authority(wor
             assert VALUE not in box.run("env; cat ~/.envbuild/*").stdout
     assert {head.split()[1].partition(".")[0] for head in proxy.requests} == {"code", "python", "npm"}
     assert all(basic("staff", VALUE) in head for head in proxy.requests)
+    records = [each for each in AuditLog(workshop.home / "audit.jsonl").read() if each.get("sandbox") == box.id]
+    assert [each["logins"] for each in records if each["event"] == "start"] == [["@npm", "@pypi"]]
+    assert {each["login"] for each in records if "login" in each} == {"@npm", "@pypi"}
+
+
+def test_idle_connections_give_up_their_slots_and_one_that_awaits_an_answer_does_not(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PROXY_CONNECTIONS", 16)
+    monkeypatch.setattr(limits, "YIELD_AFTER_IDLE_SECONDS", 1)
+    others_done = threading.Event()
+
+    def answer(request):
+        if request.path == "/last":
+            others_done.set()
+        return Reply(200, b"done" if request.path != "/slow" or others_done.wait(300) else b"late")
+
+    source = """if True:
+        import socket, sys
+        def ask(path):
+            connection = socket.create_connection(("127.0.0.1", 3128))
+            connection.sendall(f"GET {sys.argv[1]}{path} HTTP/1.1\\r\\nHost: {sys.argv[1][7:]}\\r\\n\\r\\n".encode())
+            return connection
+        def finished(connection):
+            return any(line.endswith(b"done") for line in iter(lambda: connection.recv(999), b""))
+        slow, kept_open = ask("/slow"), [ask("/file") for _ in range(150)]
+        print(sum(map(finished, kept_open)), finished(ask("/last")), finished(slow))
+    """
+    with serving(answer, keep_alive=True) as server, Sandbox("base", allow_hosts=[server.address]) as box:
+        result = box.run(["python3", "-c", source, server.url], timeout=300)
+    assert (result.stdout, result.stderr) == ("150 True True\n", "")
+
+
+def test_java_is_pointed_at_the_proxy_and_gets_the_hosts_authorities(company, monkeypatch):
+    monkeypatch.setattr("envbuild._sandbox._has_java", lambda _: True)
+    with Sandbox("base", allow_hosts=["api.test"], env={"JAVA_TOOL_OPTIONS": "-Xmx64m"}) as box:
+        options = box.run("echo $JAVA_TOOL_OPTIONS").stdout.split()
+        store = box.read_file(options[-1].removeprefix("-Djavax.net.ssl.trustStore="))
+    assert {"-Xmx64m", "-Dhttps.proxyHost=127.0.0.1", "-Dhttps.proxyPort=3128", "-Dhttp.proxyPort=3128"} < set(options)
+    listed = subprocess.run(["openssl", "pkcs12", "-nokeys", "-passin", "pass:"], input=store, capture_output=True)
+    assert company.file.read_bytes().strip() in listed.stdout

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from envbuild import InputError
 from envbuild_core.hosts import HostPattern
+from envbuild_runtime.egress.aliases import Indexes
 from envbuild_runtime.egress.hello import read_hello
+from envbuild_runtime.egress.proxy import Egress
 from envbuild_runtime.egress.rules import Allowlist, Denied, Destination, scope_of
-from envbuild_runtime.egress.secrets import Login, read_secrets
+from envbuild_runtime.egress.secrets import read_secrets
 
 API = Destination("api.example.com", 443)
 
@@ -41,8 +43,16 @@ def test_of_mixed_answers_only_the_public_ones_are_used():
     assert allowlist(API.host).usable(API, ["10.0.0.1", "93.184.216.34"]) == ["93.184.216.34"]
 
 
-def test_the_users_own_index_may_be_private_but_not_link_local():
-    assert allowlist(indexes=[API]).usable(API, ["169.254.1.1", "10.0.0.1"]) == ["10.0.0.1"]
+@pytest.mark.parametrize("address", ["10.0.0.1", "127.0.0.1", "192.0.2.1", "198.18.0.7", "240.0.0.9", "2001:db8::1"])
+def test_the_users_own_index_may_be_wherever_a_vpn_or_a_cache_puts_it(address):
+    assert allowlist(indexes=[API]).usable(API, [address]) == [address]
+
+
+def test_not_even_an_index_may_be_at_a_link_local_or_metadata_address():
+    addresses = "169.254.1.1 fe80::1 ::ffff:169.254.1.1 2002:a9fe:101:: 168.63.129.16 100.100.100.200 192.0.0.192"
+    for address in [*addresses.split(), "fd00:ec2::254", "0.0.0.0", "224.0.0.1"]:
+        with pytest.raises(Denied):
+            allowlist(indexes=[API]).usable(API, [address])
 
 
 @pytest.mark.parametrize(
@@ -78,11 +88,27 @@ def test_a_damaged_hello_gives_a_name_or_a_denial(at, noise):
         assert read_hello(damaged, bytes)[1] == damaged
 
 
-def test_an_indexs_login_is_only_for_reading_below_its_path():
-    login = Login(API, True, "/team/", "Basic secret")
-    assert login.covers(b"GET", "/team/simple/leaf/")
-    asked = [(b"POST", "/team/upload"), (b"GET", "/admin"), (b"GET", "/team/../admin"), (b"GET", "/team/%2e%2e/admin")]
-    assert not any(login.covers(*request) for request in asked)
+READS = {
+    "@pypi": (
+        "/team/simple/ /team/simple/leaf/ /team/files/ab/leaf-1.0%2Bcpu-py3-none-any.whl.metadata /team/leaf-1.tar.gz",
+        "/admin /team/admin /team/api/tokens /team/simple/../admin /team/simple/%2e%2e/ /team/admin;.whl /x/a.whl",
+    ),
+    "@npm": (
+        "/leaf /@team%2fleaf /@team/leaf /leaf/1.2.3 /leaf/-/leaf-1.0.0.tgz /@team/leaf/-/@team/leaf-1.0.0.tgz",
+        "/-/npm/v1/tokens /-/whoami /%2d/npm/v1/tokens /%252d/whoami /leaf/../-/whoami /api/tokens /-/user?a.tgz",
+    ),
+}
+
+
+@pytest.mark.parametrize("alias", READS)
+def test_an_indexs_login_is_only_for_reading_packages_and_the_user_is_told(alias, home, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_MIRROR_PYTHON", "https://me:secret@api.example.com/team/simple")
+    monkeypatch.setenv("ENVBUILD_MIRROR_NPM", "https://me:secret@api.example.com")
+    (login,) = Indexes.load([alias], home).logins
+    reads, others = (paths.split() for paths in READS[alias])
+    assert [path for path in reads + others if login.covers(b"GET", path)] == reads
+    assert not any(login.covers(b"PUT", path) for path in reads)
+    assert "with your login" in Egress([alias], [], home=home, log=None).describe()
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,13 @@ class Server:
 
 
 @contextmanager
-def serving(answer, tls=None):
+def serving(answer, tls=None, *, keep_alive=False):
     """An HTTP server that gives each `Request` to `answer` for its `Reply`, and remembers it. `tls` is a context."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1" if keep_alive else "HTTP/1.0"
+
         def handle(self):
             with suppress(ConnectionError, ssl.SSLError):
                 if self.rfile.peek(1)[:1].isalpha():  # and not a TLS handshake

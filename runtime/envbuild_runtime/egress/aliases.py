@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from envbuild_core.endpoints import Endpoint
 from envbuild_core.home import Home
@@ -37,7 +37,7 @@ class Indexes:
         remote = [index for group in reversed(groups) for index in group if not index.is_local]
         if not remote:
             return
-        self._add_access(remote, self.destinations["@pypi"])
+        self._add_access("@pypi", remote)
         main, *others = dict.fromkeys(index.url for index in remote)
         plain = [urlsplit(index.url).netloc for index in remote if index.url.startswith("http:")]
         env = {"PIP_INDEX_URL": main, "UV_DEFAULT_INDEX": main, "PIP_TRUSTED_HOST": " ".join(plain)}
@@ -50,20 +50,35 @@ class Indexes:
         found = npm_registries(home)
         default = [registry for registry in found.default if not registry.is_local]
         scoped = {scope: registry for scope, registry in found.scoped.items() if not registry.is_local}
-        self._add_access([*default, *scoped.values()], self.destinations["@npm"])
+        self._add_access("@npm", [*default, *scoped.values()])
         if default:
             self.env["npm_config_registry"] = f"{default[0].url}/"
         self.env["npm_config_update_notifier"] = "false"
         self.npmrc = "".join(f"{scope}:registry={registry.url}/\n" for scope, registry in scoped.items())
 
-    def _add_access(self, endpoints: Iterable[Endpoint], destinations: Iterable[Destination]) -> None:
-        for endpoint in endpoints:
+    def _add_access(self, alias: str, endpoints: Iterable[Endpoint]) -> None:
+        # The longest address comes first, since its login is the most particular one.
+        for endpoint in sorted(endpoints, key=lambda endpoint: -len(endpoint.url)):
             parts = urlsplit(endpoint.url)
             if endpoint.authorization:
-                # A Python index keeps its files beside its list of them.
-                prefix = re.sub(r"/\+?simple$", "", parts.path) + "/"
-                is_tls = parts.scheme == "https"
-                self.logins.append(Login(Destination.of_url(endpoint.url), is_tls, prefix, endpoint.authorization))
+                reads = (_python_reads if alias == "@pypi" else _npm_reads)(unquote(parts.path))
+                destination, is_tls = Destination.of_url(endpoint.url), parts.scheme == "https"
+                self.logins.append(Login(alias, destination, is_tls, reads, endpoint.authorization))
             if endpoint.proxy:
-                self.proxies |= dict.fromkeys(destinations, endpoint.proxy)
-        self.logins.sort(key=lambda login: -len(login.prefix))
+                self.proxies |= dict.fromkeys(self.destinations[alias], endpoint.proxy)
+
+
+def _python_reads(index: str) -> re.Pattern[str]:
+    """An index's pages, and its files, which it keeps below it or beside it."""
+    above = re.sub(r"/\+?simple$", "", index)
+    pages = rf"{re.escape(index)}/(?:[A-Za-z0-9][\w.-]*/?)?"
+    files = rf"{re.escape(above)}/.+\.(?:whl|zip|tgz|tar|tar\.gz|tar\.bz2|tar\.xz)(?:\.metadata)?"
+    return re.compile(f"{pages}|{files}")
+
+
+def _npm_reads(registry: str) -> re.Pattern[str]:
+    """A package's document, one version of it, and its tarballs. A registry's own API lies under `/-/`."""
+    package = r"(?:@[\w.~-]+/)?[A-Za-z0-9][\w.~-]*"
+    usual = rf"{package}(?:/|/latest|/[0-9]+\.[\w.+-]+|/-/(?:@[\w.~-]+/)?[\w.~+-]+\.tgz)?"
+    elsewhere = rf"download/{package}/[0-9][\w.+-]*/[0-9a-f]+|[^-_].*\.tgz"
+    return re.compile(rf"{re.escape(registry)}/(?:{usual}|{elsewhere})")

@@ -123,9 +123,9 @@ class Connection:
 
     def _forward(self, request: h11.Request) -> bool:
         route, path, is_tls = self._aim(request)
-        headers, used = self._headers(request, route, path, is_tls)
-        details = {"method": request.method[:20].decode(), **_way(route), **({"secrets": used} if used else {})}
-        self._gateway.journal.allowed(route.destination, **details)
+        headers, credentials = self._headers(request, route, path, is_tls)
+        method = request.method[:20].decode()
+        self._gateway.journal.allowed(route.destination, method=method, **_way(route), **credentials)
         server = self._server_for(route, is_tls)
         if route.proxy and not is_tls:
             path, headers = f"http://{route.destination}{path}", headers + route.proxy_headers
@@ -154,7 +154,10 @@ class Connection:
                 rules.check_host_header(route.destination, value.decode("ascii", "replace"))
         return route, target, is_tls
 
-    def _headers(self, request: h11.Request, route: Route, path: str, is_tls: bool) -> tuple[Headers, list[str]]:
+    def _headers(
+        self, request: h11.Request, route: Route, path: str, is_tls: bool
+    ) -> tuple[Headers, dict[str, object]]:
+        """The headers to forward, and for the log the names of the credentials that went into them."""
         destination, names = route.destination, {name for name, _ in request.headers}
         if {b"content-length", b"transfer-encoding"} <= names:
             raise Denied("a request cannot have both Content-Length and Transfer-Encoding")
@@ -162,12 +165,14 @@ class Connection:
         headers, used = secrets.fill_in(headers, self._gateway.secrets_for(destination), is_tls=is_tls)
         if used and request.method.upper() in (b"TRACE", b"TRACK"):
             raise Denied("TRACE would send a secret back")
+        credentials: dict[str, object] = {"secrets": used} if used else {}
         for login in self._gateway.logins_for(destination, is_tls=is_tls):
             if b"authorization" not in names and login.covers(request.method, path):
                 headers.append((b"Authorization", login.authorization.encode()))
+                credentials["login"] = login.alias
                 break
         host = str(destination).removesuffix(":443" if is_tls else ":80")
-        return [(b"Host", host.encode()), *headers], used
+        return [(b"Host", host.encode()), *headers], credentials
 
     def _server_for(self, route: Route, is_tls: bool) -> Peer:
         if self._server and (self._server.has_news or isinstance(self._server.socket, ssl.SSLSocket) != is_tls):

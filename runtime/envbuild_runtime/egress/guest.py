@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from envbuild_core.hosts import HostPattern
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
+from envbuild_runtime.proxy_port import PROXY_PORT
 
 if TYPE_CHECKING:
     from envbuild_runtime.machine import Machine
 
-_PROXY = "http://127.0.0.1:3128"
+_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _HOME = "/home/sandbox"
 _FOLDER = ".envbuild"
 _LOCAL = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox")
@@ -31,14 +32,21 @@ def proxy_variables(patterns: Iterable[HostPattern]) -> dict[str, str]:
     return env | {name.upper(): value for name, value in env.items()}
 
 
-def install(machine: "Machine", certificates: bytes, npmrc: str) -> dict[str, str]:
-    """Put the files in the guest's home, and give the variables that point to them."""
+def install(machine: "Machine", certificates: bytes, npmrc: str, local: str, *, has_java: bool) -> dict[str, str]:
+    """Put the files in the guest's home, and give the variables that point to them. `local` is as in `no_proxy`."""
     import tarfile
 
     hook = (Path(__file__).with_name("scripts") / "node-proxy.cjs").read_bytes()
+    files = {"ca.pem": certificates, "node-proxy.cjs": hook, "npmrc": npmrc.encode()}
+    folder, java_options = f"{_HOME}/{_FOLDER}", _java_proxy_options(local)
+    if has_java and certificates:
+        from envbuild_runtime.egress.trust import java_trust_store
+
+        files["ca.p12"] = java_trust_store(certificates)
+        java_options.append(f"-Djavax.net.ssl.trustStore={folder}/ca.p12")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, data in {"ca.pem": certificates, "node-proxy.cjs": hook, "npmrc": npmrc.encode()}.items():
+        for name, data in files.items():
             member = tarfile.TarInfo(f"{_FOLDER}/{name}")
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
@@ -46,9 +54,18 @@ def install(machine: "Machine", certificates: bytes, npmrc: str) -> dict[str, st
     _, complaint = process.communicate(archive.getvalue(), limit=64 * 1024)
     if process.wait():
         raise GuestError(f"cannot set up the guest's network: {printable(complaint.decode(errors='replace')[:300])}")
-    folder = f"{_HOME}/{_FOLDER}"
     return {
+        "JAVA_TOOL_OPTIONS": " ".join(java_options),
         "NODE_OPTIONS": f"--require={folder}/node-proxy.cjs",
         **dict.fromkeys(_CA_VARIABLES if certificates else (), f"{folder}/ca.pem"),
         **({"npm_config_globalconfig": f"{folder}/npmrc"} if npmrc else {}),
     }
+
+
+def _java_proxy_options(local: str) -> list[str]:
+    """Java reads no proxy variables, and Maven's own HTTP client reads Java's properties only when it is told to."""
+    direct = "|".join(f"[{name}]" if ":" in name else name for name in local.split(","))
+    options = [f"-Dhttp.nonProxyHosts={direct}", "-Daether.connector.http.useSystemProperties=true"]
+    for scheme in ("http", "https"):
+        options += [f"-D{scheme}.proxyHost=127.0.0.1", f"-D{scheme}.proxyPort={PROXY_PORT}"]
+    return options

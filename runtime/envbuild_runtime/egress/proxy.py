@@ -31,6 +31,8 @@ class Egress:
         indexes = frozenset(each for destinations in self._indexes.destinations.values() for each in destinations)
         patterns = [HostPattern.parse(host) for host in self.hosts if host not in ALIASES]
         self._allowlist = Allowlist((*patterns, *(HostPattern(each.host, each.port) for each in indexes)), indexes)
+        self.logins = sorted({login.alias for login in self._indexes.logins})
+        """The aliases whose package reads get the user's own login."""
         self._journal = Journal(log)
         self._lock = threading.Lock()
         self._gateway: Gateway | None = None
@@ -41,17 +43,21 @@ class Egress:
         parts = []
         for host in self.hosts:
             notes = [str(each).removesuffix(":443") for each in self._indexes.destinations.get(host, ())]
+            if host in self.logins:
+                notes.append("with your login, for reading packages only")
             notes += [f"with ${secret.name}" for secret in self._secrets if str(secret.host) == host]
             parts.append(f"{host} ({', '.join(notes)})" if notes else host)
         return ", ".join(parts) or "none"
 
-    def attach(self, machine: "Machine") -> dict[str, str]:
+    def attach(self, machine: "Machine", *, has_java: bool = False) -> dict[str, str]:
         """Start serving the guest, and give the variables for its commands."""
         env = guest.proxy_variables(self._allowlist.patterns)
         if self.hosts:
             gateway = self._open()
             own = gateway.authority.certificate if gateway.authority else b""
-            env |= guest.install(machine, own + gateway.host_certificates, self._indexes.npmrc) | self._indexes.env
+            certificates = own + gateway.host_certificates
+            env |= guest.install(machine, certificates, self._indexes.npmrc, env["no_proxy"], has_java=has_java)
+            env |= self._indexes.env
         machine.serve_proxy(self._serve)
         return env | {secret.name: secret.placeholder for secret in self._secrets}
 

@@ -19,10 +19,12 @@ _GLOBAL_V6 = ipaddress.ip_network("2000::/3")
 _PRIVATE = tuple(
     map(ipaddress.ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"))
 )
-# Clouds' metadata services outside the link-local range, and blocks that some Python releases take for public.
-_RESERVED = tuple(
-    map(ipaddress.ip_network, ("168.63.129.16", "100.100.100.200", "fd00:ec2::/64", "192.0.0.0/24", "2002::/16"))
+# Clouds' metadata services outside the link-local range.
+_METADATA = tuple(
+    map(ipaddress.ip_network, ("168.63.129.16", "100.100.100.200", "192.0.0.192", "fd00:ec2::/64", "fd20:ce::254"))
 )
+# Blocks that some Python releases take for public.
+_RESERVED = (*_METADATA, *map(ipaddress.ip_network, ("192.0.0.0/24", "2002::/16")))
 
 
 class Stop(EnvbuildError):
@@ -68,7 +70,7 @@ class Destination:
 class Allowlist:
     patterns: tuple[HostPattern, ...]
     indexes: frozenset[Destination] = frozenset()
-    """The user's own package indexes, which may well be on a private network."""
+    """The user's own package indexes, which VPNs and package caches put at private and reserved addresses."""
 
     def check_name(self, destination: Destination) -> None:
         if not self._allows(destination.host, destination.port):
@@ -80,8 +82,12 @@ class Allowlist:
 
     def usable(self, destination: Destination, addresses: Sequence[str]) -> list[str]:
         """Those of an allowed name's addresses that may be connected to. There is at least one."""
-        open_scopes = ("public", "private", "loopback") if destination in self.indexes else ("public",)
-        usable = [each for each in addresses if scope_of(each) in open_scopes or self._allows(each, destination.port)]
+        is_index = destination in self.indexes
+        usable = [
+            each
+            for each in addresses
+            if scope_of(each) == "public" or (is_index and _may_be_index(each)) or self._allows(each, destination.port)
+        ]
         if not usable:
             raise Denied(
                 f"{destination.host} resolves to {addresses[0]}, a {scope_of(addresses[0])} address",
@@ -94,10 +100,7 @@ class Allowlist:
 
 
 def scope_of(text: str) -> Scope:
-    """An IPv6 address that only wraps an IPv4 one counts as that one."""
-    address = ipaddress.ip_address(text)
-    if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address in _NAT64):
-        address = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+    address = _unwrapped(text)
     if address.is_loopback:
         return "loopback"
     if address.is_link_local:
@@ -108,6 +111,23 @@ def scope_of(text: str) -> Scope:
         return "private"
     is_routed = address.is_global and not address.is_multicast and (address.version == 4 or address in _GLOBAL_V6)
     return "public" if is_routed else "reserved"
+
+
+def _may_be_index(text: str) -> bool:
+    """An index may be anywhere that `lock` can reach, but its name must not lead the guest to a metadata service."""
+    address = _unwrapped(text)
+    if isinstance(address, ipaddress.IPv6Address) and address.sixtofour:
+        address = address.sixtofour
+    is_special = address.is_link_local or address.is_multicast or address.is_unspecified
+    return not is_special and not any(address in network for network in _METADATA)
+
+
+def _unwrapped(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """An IPv6 address that only wraps an IPv4 one counts as that one."""
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        return ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+    return address
 
 
 def check_server_name(destination: Destination, server_name: str | None) -> None:

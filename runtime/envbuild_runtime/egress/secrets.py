@@ -28,17 +28,20 @@ class Secret:
 
 @dataclass(frozen=True)
 class Login:
-    """What a private package index wants. It is only ever used to read, and only below `prefix`."""
+    """What a private package index wants. It is only ever used to read packages."""
 
+    alias: str
     destination: Destination
     is_tls: bool
-    prefix: str
+    reads: re.Pattern[str]
+    """Matches the decoded path of each request that lists a package's versions or downloads one of its files."""
     authorization: str = field(repr=False)
 
     def covers(self, method: bytes, path: str) -> bool:
-        plain = unquote(unquote(path.partition("?")[0]))
-        climbs = any(name.startswith("..") for name in re.split(r"[/\\]", plain))
-        return method in (b"GET", b"HEAD") and path.startswith(self.prefix) and not climbs
+        plain = unquote(path.partition("?")[0])
+        # A server may decode a path twice, or cut it at one of these, and so be asked for something else.
+        is_ambiguous = re.search(r"[%;#?\\\x00-\x20]|/\.", plain)
+        return method in (b"GET", b"HEAD") and not is_ambiguous and self.reads.fullmatch(plain) is not None
 
 
 def read_secrets(given: Iterable[str]) -> list[Secret]:

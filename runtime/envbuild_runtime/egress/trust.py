@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,3 +33,17 @@ def client_context(certificates: bytes) -> ssl.SSLContext:
         with suppress(ssl.SSLError):
             context.load_verify_locations(cadata=certificate[0].decode())
     return context
+
+
+def java_trust_store(certificates: bytes) -> bytes:
+    """The same authorities as a PKCS #12 file without a password, since Java reads no PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    entries = []
+    for number, certificate in enumerate(_CERTIFICATE.finditer(certificates)):
+        # Some old authorities have a serial number of zero, of which the library warns.
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            entries.append(pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(certificate[0]), b"%d" % number))
+    with warnings.catch_warnings(action="ignore"):
+        return pkcs12.serialize_java_truststore(entries, NoEncryption())
