@@ -14,7 +14,7 @@ from bench.measure import Row
 from envbuild_core.home import Home
 from envbuild_runtime import accelerator
 
-PARTS = ("starts", "admission", "builds", "workspace", "scaling", "density")
+PARTS = ("starts", "admission", "builds", "workspace", "saving", "scaling", "density")
 
 
 def main() -> int:

@@ -139,6 +139,9 @@ class AsyncSandbox:
     async def changes(self) -> "Changes":
         return await _in_thread(self._box.changes)
 
+    async def save(self) -> list[str]:
+        return await _in_thread(self._box.save)
+
     async def drift(self) -> "Drift":
         return await _in_thread(self._box.drift)
 
@@ -146,6 +149,7 @@ class AsyncSandbox:
         return self._box.denials()
 
     async def close(self, *, discard: bool = False) -> None:
+        """Once begun, closing goes on to its end even if this is cancelled."""
         if self._started:
             await _in_thread(lambda: self._box.close(discard=discard))
 

@@ -3,16 +3,14 @@
 import os
 from pathlib import Path
 
-import envbuild_runtime
 from envbuild_builder.build import BuiltImage, build_image
 from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core.digests import is_digest
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
+from envbuild_runtime import GUEST
 
 __all__ = ["BuiltImage", "build", "export_sources"]
-
-GUEST = Path(envbuild_runtime.__file__).with_name("guest")
 
 
 def build(

@@ -1,6 +1,7 @@
 """A command in a sandbox, with its output collected or streamed as text."""
 
 import codecs
+import os
 import queue
 import threading
 from collections.abc import Callable
@@ -80,6 +81,7 @@ class Command:
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result. Raises `TimeoutError`, and leaves the command running, if `timeout` seconds pass first."""
+        self._process.check_process()
         if not self._ended.wait(timeout):
             raise TimeoutError(f"the command still runs after {timeout} seconds")
         if self._error:
@@ -135,6 +137,7 @@ class Streamed:
         self._pieces: queue.SimpleQueue[Output | Result | Exception] = queue.SimpleQueue()
         self._room = threading.Semaphore(4)
         self._over = False
+        self._owner = os.getpid()
         self._command = start(self._put)
         threading.Thread(target=self._finish, args=(input,), daemon=True).start()
 
@@ -142,6 +145,7 @@ class Streamed:
         return self
 
     def __next__(self) -> Output | Result:
+        self._command._process.check_process()
         piece = None if self._over else self._pieces.get()
         self._room.release()
         if not isinstance(piece, Output):
@@ -155,7 +159,7 @@ class Streamed:
     def close(self) -> None:
         self._over = True
         self._room.release()
-        if self._command.running:
+        if self._command.running and os.getpid() == self._owner:
             self._command.kill()
 
     def __enter__(self) -> Self:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from envbuild._sbom import claimed_sbom
+from envbuild._claims import claimed_sboms
+from envbuild._sbom import true_sbom
 from envbuild_attest.admission.source import Source
 from envbuild_attest.statements import sbom_copy
 from envbuild_core import progress
@@ -37,10 +38,12 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
             copy_image(folder, staged, Manifest.parse(read_manifest(folder)))
             with Image(staged) as image:
                 image.check_chunks()
+                sboms = claimed_sboms(attestations, image.digest)
+                sbom = true_sbom(sboms, image, home) if len(sboms) > 1 else next(iter(sboms), None)
             for attestation in reversed(attestations):
                 remove_tree(staged / ATTESTATIONS / attestation.folder)
                 attestation.write(staged / ATTESTATIONS / attestation.folder)
-            if sbom := claimed_sbom(attestations, source.digest):
+            if sbom:
                 (staged / SBOM_COPY).write_bytes(sbom_copy(sbom))
             if sources:
                 sources(source.digest, staged / SOURCES)

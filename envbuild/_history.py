@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from envbuild._claims import claimed_sboms
 from envbuild._refs import locate
-from envbuild._sbom import claimed_sbom
 from envbuild_attest.purls import PackagePattern
 from envbuild_core import progress
 from envbuild_core.attestations import read_attestations
@@ -65,15 +65,15 @@ def search(
         conditions.append(lambda record: record.get("image") == digest)
     if package:
         conditions.append(_has_package(PackagePattern.parse(package), Store(home), folder))
-    return (record for record in log.read() if all(condition(record) for condition in conditions))
+    return (record for record in log.read(since, until) if all(condition(record) for condition in conditions))
 
 
 def _has_package(pattern: PackagePattern, store: Store, export: Path | None) -> Callable[[Record], bool]:
     @cache
     def in_image(digest: str) -> bool | None:
         for folder in filter(None, (store.folder(digest), store.record(digest), export)):
-            if sbom := claimed_sbom(read_attestations(folder), digest):
-                return any(pattern.matches(purl) for purl in _purls(sbom))
+            if sboms := claimed_sboms(read_attestations(folder), digest):
+                return any(pattern.matches(purl) for sbom in sboms for purl in _purls(sbom))
         return None
 
     @cache

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from envbuild._options import Setup
-from envbuild._refs import Reference, locate
-from envbuild_attest.admission import Admitted, admit
+from envbuild._refs import ImageRef, settle_name
+from envbuild_attest.admission import Admitted, Candidate, admit
 from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy import load_policy
 from envbuild_core.audit import AuditLog
@@ -28,26 +28,28 @@ class Launched:
     machine: Machine
 
     @classmethod
-    def start(cls, ref: Reference, setup: Setup, home: Home, sandbox_id: str) -> "Launched":
+    def start(cls, ref: ImageRef, setup: Setup, home: Home, sandbox_id: str) -> "Launched":
         policy = load_policy(setup.policy, home)
-        folder = locate(ref, home)
+        candidate = ref.locate(home)
         request = _request(setup, accelerator.choose(home))
         with ExitStack() as stack:
-            admitted = admit(folder, policy=policy, home=home, log=_log(home, sandbox_id, setup), request=request)
+            admitted = admit(candidate, policy=policy, home=home, log=_log(home, sandbox_id, setup), request=request)
             stack.enter_context(admitted)
+            settle_name(candidate, admitted.verdict, home)
             launched = cls(sandbox_id, admitted, Machine.start(admitted, home=home, cold=setup.cold))
             stack.pop_all()
             return launched
 
-    def renew(self, setup: Setup, home: Home) -> None:
-        """Judge the waiting machine again, by today's policy and for its new user's options."""
+    def renew(self, candidate: Candidate, setup: Setup, home: Home) -> None:
+        """Judge the waiting machine as a fresh start would: by today's signatures, policy and advisories."""
         request = _request(setup, self.machine.accelerator)
-        self.admitted.renew(policy=load_policy(setup.policy, home), log=_log(home, self.id, setup), request=request)
+        policy = load_policy(setup.policy, home)
+        self.admitted.renew(candidate, policy=policy, log=_log(home, self.id, setup), request=request)
 
     def log(self, setup: Setup, home: Home) -> AuditLog:
         """The log for what happens in this sandbox."""
         facts = self.admitted.verdict.to_audit()
-        shared = {key: facts[key] for key in ("image", "name", "signers", "policy", "advisories")}
+        shared = {key: facts[key] for key in ("image", "name", "signers", "policy", "policy_files", "advisories")}
         return _log(home, self.id, setup).bind(**shared, accelerator=self.machine.accelerator)
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from envbuild._files import FileInfo
 from envbuild._sandbox import Sandbox
 from envbuild_core import __version__, limits
 from envbuild_core.errors import EnvbuildError
+from envbuild_runtime.workspace.patch import joined
 
 _INSTRUCTIONS = """\
 These tools act in one Debian microVM, as an unprivileged user. Relative paths start at /workspace. Files and \
@@ -31,6 +32,8 @@ class Ran:
     truncated: bool
     denied: list[str]
     """Why connections were refused during the command."""
+    not_saved: list[str]
+    """What in /workspace will not reach the user."""
 
 
 def serve(sandbox: Sandbox, max_seconds: float) -> None:
@@ -39,13 +42,20 @@ def serve(sandbox: Sandbox, max_seconds: float) -> None:
     instructions = _INSTRUCTIONS.format(egress=sandbox._egress.describe())
     server = MCPServer("envbuild", instructions=instructions, version=__version__, log_level=None)
 
+    async def saved() -> list[str]:
+        """A client may kill this server moments after it hangs up, so a call returns only once its work is saved."""
+        try:
+            return [_valid(notice) for notice in await box.save()]
+        except EnvbuildError as error:
+            return [_valid(f"the workspace could not be saved: {error}")]
+
     @server.tool()
     async def run(command: str, timeout: float | None = None, cwd: str = ".", stdin: str = "") -> Ran:
         """Run a bash command in a new shell. Long output loses its middle: send it to a file to keep it all."""
         with _reported():
             seconds = max_seconds if timeout is None else min(timeout, max_seconds)
             result = await box.run(command, input=stdin, cwd=cwd, timeout=seconds, max_output=limits.MAX_MCP_TEXT_BYTES)
-            return Ran(**asdict(result), denied=box.denials())
+        return Ran(**asdict(result), denied=box.denials(), not_saved=await saved())
 
     @server.tool(annotations=_READ_ONLY, structured_output=False)
     async def read_file(path: str, offset: int = 0) -> str:
@@ -61,7 +71,7 @@ def serve(sandbox: Sandbox, max_seconds: float) -> None:
         """Create or replace a text file, and any folders above it."""
         with _reported():
             await box.write_file(path, content)
-        return f"wrote {path}"
+        return "\n".join([f"wrote {path}", *await saved()])
 
     @server.tool(annotations=_READ_ONLY)
     async def list_files(path: str = ".") -> list[FileInfo]:
@@ -73,7 +83,8 @@ def serve(sandbox: Sandbox, max_seconds: float) -> None:
     async def diff(offset: int = 0) -> str:
         """Show the changes to /workspace as a patch, in parts if it is long."""
         with _reported():
-            return _part(_valid((await box.changes()).patch), offset) or "no changes"
+            changes = await box.changes()
+            return _part(_valid(joined(changes.iter_patch(relative=True))), offset) or "no changes"
 
     server.run()
 

@@ -1,15 +1,16 @@
-"""The options of a sandbox, as keywords, and checked before anything is admitted or started."""
+"""The options of a sandbox, as keywords. They are resolved and checked once, before anything is admitted or started."""
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from envbuild_core.errors import InputError
 from envbuild_core.text import did_you_mean
 from envbuild_core.units import parse_size
+from envbuild_runtime.workspace.globs import Glob
 
 
 class SandboxOptions(TypedDict, total=False):
@@ -19,6 +20,8 @@ class SandboxOptions(TypedDict, total=False):
     workspace: str | os.PathLike[str] | None
     apply: bool
     deny_read: Sequence[str]
+    allow_read: Sequence[str]
+    keep: Sequence[str]
     allow_hosts: Sequence[str]
     secrets: Sequence[str]
     env: Mapping[str, str]
@@ -32,46 +35,42 @@ class SandboxOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Setup:
-    policy: Path | None
-    workspace: Path | None
-    apply: bool
-    deny_read: tuple[str, ...]
-    allow_hosts: tuple[str, ...]
-    secrets: tuple[str, ...]
-    env: dict[str, str]
-    labels: dict[str, str]
-    cpus: int | None
-    memory: int | None
-    disk: int | None
-    timeout: float | None
-    cold: bool
+    """Resolved options. No path in it depends on the working folder any more."""
 
-    @classmethod
-    def of(cls, options: SandboxOptions) -> "Setup":
+    policy: Path | None = None
+    workspace: Path | None = None
+    apply: bool = False
+    deny_read: tuple[Glob, ...] = ()
+    allow_read: tuple[Glob, ...] = ()
+    keep: tuple[Glob, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    cpus: int | None = None
+    memory: int | None = None
+    disk: int | None = None
+    timeout: float | None = None
+    cold: bool = False
+
+    def updated(self, options: SandboxOptions) -> "Setup":
+        """This setup, with `options` resolved and put in place of its own."""
         known = SandboxOptions.__annotations__
-        for name in options.keys() - known.keys():
-            raise TypeError(f"a sandbox has no option `{name}`; {did_you_mean(name, known) or 'see docs/python.md'}")
-        setup = cls(
-            policy=_path(options.get("policy")),
-            workspace=_path(options.get("workspace")),
-            apply=options.get("apply", False),
-            deny_read=_texts(options.get("deny_read", ())),
-            allow_hosts=_texts(options.get("allow_hosts", ())),
-            secrets=_texts(options.get("secrets", ())),
-            env=dict(options.get("env") or {}),
-            labels={str(key): str(value) for key, value in (options.get("labels") or {}).items()},
-            cpus=options.get("cpus"),
-            memory=_size(options.get("memory")),
-            disk=_size(options.get("disk")),
-            timeout=options.get("timeout"),
-            cold=options.get("cold", False),
-        )
+        if unknown := sorted(options.keys() - known.keys()):
+            hint = did_you_mean(unknown[0], known) or "see docs/python.md"
+            raise TypeError(f"a sandbox has no option `{unknown[0]}`; {hint}")
+        resolved: dict[str, Any] = {name: _RESOLVERS.get(name, _same)(value) for name, value in options.items()}
+        setup = replace(self, **resolved)
         for name in ("cpus", "memory", "disk", "timeout"):
             if (value := getattr(setup, name)) is not None and (math.isnan(value) or value <= 0):
                 raise InputError(f"{name} must be more than 0, not {value}")
-        if setup.workspace is None and (setup.apply or setup.deny_read):
-            raise InputError("applying changes and denying reads need a workspace", hint="add --workspace .")
+        if setup.workspace is None and (setup.apply or setup.deny_read or setup.allow_read or setup.keep):
+            raise InputError("--apply, --deny-read, --allow-read and --keep need a workspace", hint="add --workspace .")
         return setup
+
+
+def _same(value: object) -> object:
+    return value
 
 
 def _path(value: str | os.PathLike[str] | None) -> Path | None:
@@ -84,5 +83,28 @@ def _texts(value: Sequence[str] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value or ())
 
 
+def _globs(value: Sequence[str] | None) -> tuple[Glob, ...]:
+    return Glob.each(_texts(value))
+
+
+def _labels(value: Mapping[str, str] | None) -> dict[str, str]:
+    return {str(key): str(text) for key, text in (value or {}).items()}
+
+
 def _size(value: int | str | None) -> int | None:
     return parse_size(value) if isinstance(value, str) else value
+
+
+_RESOLVERS: dict[str, Callable[[Any], object]] = {
+    "policy": _path,
+    "workspace": _path,
+    "deny_read": _globs,
+    "allow_read": _globs,
+    "keep": _globs,
+    "allow_hosts": _texts,
+    "secrets": _texts,
+    "env": lambda value: dict(value or {}),
+    "labels": _labels,
+    "memory": _size,
+    "disk": _size,
+}

@@ -1,12 +1,13 @@
 """Sandboxes that are started ahead of need."""
 
+import os
 import threading
 from collections import deque
 from typing import Self, Unpack
 
 from envbuild._launch import Launched, new_sandbox_id
 from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF, Reference, locate
+from envbuild._refs import DEFAULT_REF, Reference, parse_ref
 from envbuild._sandbox import Sandbox, check_before_launch
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
@@ -27,7 +28,8 @@ class Pool:
         if size < 1:
             raise InputError(f"a pool's size must be at least 1, not {size}")
         self.size = size
-        self._ref, self._options, self._setup, self._home = ref, options, Setup.of(options), Home.current()
+        self._setup, self._ref, self._home = Setup().updated(options), parse_ref(ref), Home.current()
+        self._owner = os.getpid()
         self._ready: deque[Launched] = deque()
         self._changed = threading.Condition()
         self._closed = self._stalled = False
@@ -47,15 +49,22 @@ class Pool:
         return len(self._ready)
 
     def sandbox(self, **options: Unpack[SandboxOptions]) -> Sandbox:
-        """A sandbox that nobody has used, judged by the policy and advisories as they are now.
+        """A sandbox that nobody has used, of the image that the pool's REF means now, and judged as a fresh start is.
 
         It is started on the spot when none is ready, or when it asks for another size than the pool's.
         """
-        setup = Setup.of({**self._options, **options})
+        if os.getpid() != self._owner:
+            raise EnvbuildError(
+                "this pool belongs to the process that made it, and cannot be used after a fork",
+                hint="make another pool in the child process",
+            )
+        setup = self._setup.updated(options)
         return Sandbox._adopt(setup, self._home, lambda: self._hand_out(setup))
 
     def close(self) -> None:
-        """End the waiting machines. Sandboxes that were handed out carry on."""
+        """End the waiting machines. Sandboxes that were handed out carry on. In a forked child this does nothing."""
+        if os.getpid() != self._owner:
+            return
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -73,10 +82,13 @@ class Pool:
     def _hand_out(self, setup: Setup) -> Launched:
         if self._closed:
             raise EnvbuildError("the pool is closed")
+        candidate = None
         while _shape(setup) == _shape(self._setup) and (launched := self._take()):
             try:
-                if launched.machine.running and self._is_current(launched):
-                    launched.renew(setup, self._home)
+                candidate = candidate or self._ref.locate(self._home)
+                is_current = digest_bytes(read_manifest(candidate.folder)) == launched.admitted.image.digest
+                if is_current and launched.machine.running:
+                    launched.renew(candidate, setup, self._home)
                     launched.machine.resume()
                     return launched
             except BaseException:
@@ -84,12 +96,6 @@ class Pool:
                 raise
             launched.close()
         return Launched.start(self._ref, setup, self._home, new_sandbox_id())
-
-    def _is_current(self, launched: Launched) -> bool:
-        """Whether the pool's REF still means this image. A registry is asked when a machine is started, not here."""
-        if str(self._ref).startswith("oci://"):
-            return True
-        return digest_bytes(read_manifest(locate(self._ref, self._home))) == launched.admitted.image.digest
 
     def _take(self) -> Launched | None:
         with self._changed:

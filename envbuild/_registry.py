@@ -1,12 +1,15 @@
 """Pushing images to an OCI registry, and pulling them. Neither admits anything: a boot or `verify` does."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbuild import _refs
+from envbuild._registry_ref import RegistryRef
+from envbuild_attest.admission import AskedName
 from envbuild_attest.admission.source import Source
 from envbuild_core import progress
 from envbuild_core.audit import AuditLog
+from envbuild_core.bindings import Binding
 from envbuild_core.home import Home
 from envbuild_core.image import Image
 from envbuild_core.manifest import check_image_name
@@ -50,43 +53,60 @@ def pull(ref: str, *, name: str | None = None) -> PulledImage:
     """Bring `oci://registry/repository:tag` into the store, or refresh its attestations, and name it."""
     from envbuild_core.registry.transfer import pull_image
 
-    reference = Reference.parse(ref)
+    source = RegistryRef.parse(ref)
     if name is not None:
         check_image_name(name)
-    home = Home.current()
+    home, reference = Home.current(), source.reference
     store = Store(home)
+    bindings = store.bindings()
+    asked = source.asked_name(bindings)
     with pull_image(reference, store, repair=True) as digest, store.open(digest) as image:
         if not store.attestations(digest):
             progress.warn(f"{reference} has no attestations, so no host will admit it")
+        signed_name = image.config.name
+        # With `--as` the user has said which image this is, so the repository's name no longer has to.
+        binding = Binding((signed_name,), asked.binding.repository if asked and name is None else None)
+        if asked and _is_expected(asked, signed_name):
+            bindings.set(asked.text, binding)
+        elif asked and name is None:
+            binding = replace(binding, repository=reference.repository.rpartition("/")[2])
         if name is None:
-            name = _own_name(image, reference, store)
+            name = _own_name(image, binding, reference, store)
         else:
-            store.tag(name, digest, reference.origin)
+            _name(name, digest, binding, reference, store)
     AuditLog(home.audit_log).record("pull", image=digest, name=name, reference=str(reference))
     return PulledImage(digest, name)
 
 
-def fetch(ref: str, home: Home) -> str:
-    """The digest of an `oci://` REF, now in the store. One given by digest and already there needs no network."""
-    reference = Reference.parse(ref)
-    store = Store(home)
-    if reference.digest and store.has(reference.digest) and store.attestations(reference.digest):
-        return reference.digest
-
-    from envbuild_core.registry.transfer import pull_image
-
-    with pull_image(reference, store, repair=False) as digest:
-        return digest
-
-
-def _own_name(image: Image, reference: Reference, store: Store) -> str | None:
+def _own_name(image: Image, binding: Binding, reference: Reference, store: Store) -> str | None:
     """A registry chooses what an image calls itself, so it may not take over a name that it did not give."""
     name = image.config.name
     tag = store.find(name)
     if tag is None or tag.origin == reference.origin:
-        store.tag(name, image.digest, reference.origin)
+        _name(name, image.digest, binding, reference, store)
     elif tag.digest != image.digest:
         where = "built here" if tag.origin == "local" else f"from {tag.origin}"
         progress.warn(f"`{name}` is an image {where} and stays so; give this one another name with --as")
         return None
     return name
+
+
+def _name(name: str, digest: str, binding: Binding, reference: Reference, store: Store) -> None:
+    """Point `name` at a pulled image. A name that is bound already keeps its signed name."""
+    bindings = store.bindings()
+    bound = bindings.set_first(name, binding)
+    if _is_expected(AskedName(name, bound), binding.signed_names[0]) and binding.repository is None:
+        bindings.set(name, binding)
+    store.tag(name, digest, reference.origin)
+
+
+def _is_expected(asked: AskedName, signed_name: str) -> bool:
+    """Whether a name or tag may stand for `signed_name`. If not, the user is warned."""
+    expected = asked.binding.signed_names
+    if not expected or signed_name in expected:
+        return True
+    progress.warn(
+        f"{asked.text} stands for `{expected[0]}`, and this image is `{signed_name}`, so admission will refuse it\n"
+        f"if that change is meant, run `envbuild images --forget {asked.text}` and pull again"
+    )
+    return False

@@ -1,23 +1,24 @@
 """A sandbox: an admitted image running in a microVM, with its workspace and its egress rules."""
 
+import atexit
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from envbuild import _files
 from envbuild._command import Command, Output, Result, Streamed, exit_code
 from envbuild._launch import Launched, new_sandbox_id
 from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF, Reference
+from envbuild._refs import DEFAULT_REF, Reference, parse_ref
 from envbuild_attest.admission import Verdict
 from envbuild_core import limits, progress
 from envbuild_core.audit import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_runtime.egress.proxy import Egress
-from envbuild_runtime.errors import GuestError
 from envbuild_runtime.machine import BASE_ENV, Process
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 Arguments = str | Sequence[str]
 
-_LISTS = {"PYTHONPATH": ":", "NODE_OPTIONS": " "}
+_LISTS = {"PYTHONPATH": ":", "NODE_OPTIONS": " ", "JAVA_TOOL_OPTIONS": " "}
 
 
 class CommandOptions(TypedDict, total=False):
@@ -42,7 +43,8 @@ class CommandOptions(TypedDict, total=False):
 class Sandbox:
     """Making one admits the image, reading the policy and advisories afresh, and starts it. Any thread may use it.
 
-    Closing it discards the guest. Workspace changes that were not applied are saved for `envbuild apply`.
+    Changes to its workspace are saved as they happen, for `envbuild apply`. Closing it makes the last save and discards
+    the guest.
     """
 
     id: str
@@ -53,8 +55,8 @@ class Sandbox:
     """What closing the sandbox saved or applied."""
 
     def __init__(self, ref: Reference = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
-        setup, home = Setup.of(options), Home.current()
-        self._open(setup, home, lambda: Launched.start(ref, setup, home, new_sandbox_id()))
+        setup, image, home = Setup().updated(options), parse_ref(ref), Home.current()
+        self._open(setup, home, lambda: Launched.start(image, setup, home, new_sandbox_id()))
 
     @classmethod
     def _adopt(cls, setup: Setup, home: Home, launch: Callable[[], Launched]) -> Self:
@@ -77,16 +79,19 @@ class Sandbox:
             self._workspace: Workspace | None = None
             self._copied_in = 0
 
-            self._log.record("start", restored=self._machine.restored, **vars(launched.admitted.sandbox))
+            granted = launched.admitted.sandbox
+            self._egress = Egress(granted.allow_hosts, setup.secrets, home=home, log=self._log)
+            self._log.record("start", restored=self._machine.restored, **vars(granted), logins=self._egress.logins)
             stack.callback(self._log.record, "stop")
-            self._env = {**BASE_ENV, **launched.admitted.image.config.env}
-            self._egress = Egress(launched.admitted.sandbox.allow_hosts, setup.secrets, home=home, log=self._log)
             stack.callback(self._egress.close)
-            self._env = _merged(self._env, self._egress.attach(self._machine))
+            self._env = {**BASE_ENV, **launched.admitted.image.config.env}
+            self._env = _merged(self._env, self._egress.attach(self._machine, has_java=_has_java(self.verdict)))
             if self._egress.hosts:
                 progress.note(f"Open to the sandbox: {self._egress.describe()}")
             if setup.workspace:
                 self._copy_in()
+                atexit.register(self._close_at_exit)
+                stack.callback(atexit.unregister, self._close_at_exit)
             self._env = _merged(self._env, setup.env)
             self._stack = stack.pop_all()
 
@@ -126,21 +131,38 @@ class Sandbox:
 
     def read_file(self, path: str, *, max_bytes: int = limits.MAX_RESULT_BYTES) -> bytes:
         """A relative path starts at /workspace."""
+        self._log_file("read", path)
         return _files.read_file(self._machine, path, max_bytes)
 
     def write_file(self, path: str, data: bytes | str) -> None:
         """Folders are made as needed, and a file that exists keeps its mode."""
         content = data.encode() if isinstance(data, str) else data
+        self._log_file("write", path, bytes=len(content))
         _files.write_file(self._machine, path, content, limits.MAX_RESULT_BYTES)
+        if self._workspace:
+            self._workspace.save_soon()
 
     def list_files(self, path: str = ".") -> list[_files.FileInfo]:
+        self._log_file("list", path)
         return _files.list_files(self._machine, path, limits.MAX_RESULT_BYTES)
 
     def changes(self) -> "Changes":
         """What differs in /workspace since it was copied in, or last applied."""
+        self._machine.check_process()
         if self._workspace is None:
             raise InputError("this sandbox has no workspace", hint="start it with one")
         return self._workspace.collect(self._machine)
+
+    def save(self) -> list[str]:
+        """Wait until all that has changed in the workspace is saved. Without this, that takes a few seconds more.
+
+        Returns a sentence for each thing that cannot be saved, and for each path newly found to stay in the sandbox.
+        """
+        self._machine.check_process()
+        if self._workspace is None:
+            return []
+        unsaved = self._workspace.save().unsaved
+        return [*unsaved, *self._workspace.left_behind.take()]
 
     def drift(self) -> "Drift":
         """The packages and models added, changed or removed since boot, as the guest reports its files."""
@@ -155,13 +177,8 @@ class Sandbox:
         return self._egress.take_denials()
 
     def close(self, *, discard: bool = False) -> None:
-        """With `discard`, the workspace's changes are not saved."""
-        with self._closing:
-            if not self._closed:
-                self._closed = True
-                with self._stack:
-                    if not discard:
-                        self._keep_changes()
+        """End the sandbox. With `discard`, its saves are removed. In a forked child this does nothing."""
+        self._close(discard=discard, apply=self._setup.apply)
 
     def __enter__(self) -> Self:
         return self
@@ -172,8 +189,9 @@ class Sandbox:
     def _spawn(
         self, command: Arguments, options: CommandOptions, terminal: tuple[int, int] | None = None
     ) -> tuple[Process, Callable[[], None]]:
-        """The process, and the function that logs its end."""
+        """The process, and the function to call at its end."""
         argv = ["/bin/bash", "-c", command] if isinstance(command, str) else list(map(str, command))
+        self._machine.check_process()
         self._log.record("command-start", arguments=argv)
         started = time.monotonic()
         process = self._machine.spawn(
@@ -188,6 +206,8 @@ class Sandbox:
             status = None
             with suppress(EnvbuildError):
                 status = exit_code(process)
+            if self._workspace:
+                self._workspace.save_soon()
             seconds = round(time.monotonic() - started, 3)
             self._log.record(
                 "command", arguments=argv, exit_status=status, timed_out=process.timed_out, seconds=seconds
@@ -198,23 +218,42 @@ class Sandbox:
     def _copy_in(self) -> None:
         from envbuild_runtime.drift.tree import guest_time
 
-        self._workspace = _workspace(self._setup, self._home, self._log)
+        policy = self.verdict.policy
+        self._workspace = _workspace(self._setup, self._home, self._log, [policy.path, *policy.files])
         self._workspace.copy_in(self._machine)
         self._copied_in = guest_time(self._machine)
+        self._workspace.start_saving()
         self._env = _merged(self._env, self._workspace.env)
 
-    def _keep_changes(self) -> None:
-        if self._workspace is None:
+    def _log_file(self, operation: str, path: str, **details: object) -> None:
+        """Logged before the file is touched, so that no attempt goes unlogged."""
+        self._machine.check_process()
+        self._log.record(f"file-{operation}", path=_files.absolute(path), **details)
+
+    def _close(self, *, discard: bool, apply: bool) -> None:
+        if self._machine.is_inherited:
             return
-        if not self._machine.running:
-            raise GuestError("the sandbox stopped before its workspace changes could be saved")
-        self._machine.kill_all()
-        changes = self.changes()
-        if changes.is_pending or changes.refused:
-            changes.save()
-            self.saved_changes = changes
-            if self._setup.apply:
-                changes.apply()
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+            with self._stack:
+                if self._workspace:
+                    try:
+                        self._workspace.close(discard=discard)
+                    finally:
+                        self.saved_changes = self._workspace.saved
+                if apply and self.saved_changes:
+                    self.saved_changes.apply()
+
+    def _close_at_exit(self) -> None:
+        """Make the last save of a sandbox that the program left open. Nothing is applied, since it never got so far."""
+        try:
+            self._close(discard=False, apply=False)
+        except EnvbuildError as error:
+            progress.warn(str(error))
+        if self.saved_changes and not self._machine.is_inherited:
+            progress.warn(f"a sandbox was left open; its work is saved: envbuild changes {self.saved_changes.id}")
 
 
 def check_before_launch(setup: Setup, home: Home) -> None:
@@ -222,7 +261,7 @@ def check_before_launch(setup: Setup, home: Home) -> None:
     unused = AuditLog(home.audit_log)
     Egress(setup.allow_hosts, setup.secrets, home=home, log=unused)
     if setup.workspace:
-        _workspace(setup, home, unused)
+        _workspace(setup, home, unused, [])
 
 
 def _merged(env: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
@@ -233,9 +272,21 @@ def _merged(env: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
     return {**env, **more, **lists}
 
 
-def _workspace(setup: Setup, home: Home, log: AuditLog) -> "Workspace":
+def _has_java(verdict: Verdict) -> bool:
+    packages = verdict.inventory.packages if verdict.inventory else ()
+    return any("jdk" in package.name or "jre" in package.name for package in packages)
+
+
+def _workspace(setup: Setup, home: Home, log: AuditLog, obeyed: list[Path]) -> "Workspace":
     from envbuild_runtime.workspace.session import Workspace
 
     assert setup.workspace is not None
-    obeyed = [setup.policy] if setup.policy else []
-    return Workspace(setup.workspace, deny_read=setup.deny_read, home=home, log=log, obeyed=obeyed)
+    return Workspace(
+        setup.workspace,
+        deny_read=setup.deny_read,
+        allow_read=setup.allow_read,
+        keep=setup.keep,
+        obeyed=obeyed,
+        home=home,
+        log=log,
+    )

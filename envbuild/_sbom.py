@@ -1,50 +1,53 @@
-"""Taking the signed SBOM out of an image's attestations."""
+"""Taking the signed SBOM out of an image's attestations. An SBOM that differs from the image is never given."""
 
-import base64
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from envbuild_attest.admission.cache import Cache
-from envbuild_attest.admission.signers import check_signers
-from envbuild_attest.admission.source import Source
+from envbuild._claims import claimed_sboms
+from envbuild._verify import rehearse
+from envbuild_attest.admission import Candidate
+from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.policy import Policy
-from envbuild_attest.statements import SBOM_TYPE, read_statement
 from envbuild_core import progress
-from envbuild_core.attestations import SBOM_BUNDLE, Attestation
-from envbuild_core.documents import member, parse_object
-from envbuild_core.errors import EnvbuildError, EvidenceError
+from envbuild_core.attestations import read_attestations
+from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
+from envbuild_core.image import Image
 
 
 class NoSbomError(EnvbuildError):
+    """The image has no SBOM that is both signed and true."""
+
     exit_status = 3
 
 
-def signed_sbom(folder: Path, policy: Policy, home: Home) -> dict[str, Any]:
-    """The SBOM that a trusted signer signed. Failing that, an untrusted signer's, with a warning."""
-    source = Source(folder, home)
-    check, endorsements = check_signers(
-        source.attestations, lambda: source.signed_name, policy, Cache(home, source.digest)
-    )
-    if endorsements:
-        return endorsements[0].sbom.statement.predicate
-    merely_untrusted = all(reason.code in ("untrusted-signer", "revoked") for reason in check.reasons)
-    if merely_untrusted and (sbom := claimed_sbom(source.attestations, source.digest)):
-        progress.warn(f"this SBOM is not verified: {check.reasons[0].message}")
+def signed_sbom(candidate: Candidate, policy: Policy, home: Home) -> dict[str, Any]:
+    """The SBOM that passed admission's checks of the signature, the bytes and the SBOM itself.
+
+    An image that is refused only for what it holds still has one. So has an image whose signer this host does not
+    trust, or which it has revoked, provided that the SBOM is true; that one comes with a warning.
+    """
+    verdict = rehearse(candidate, policy, home)
+    if verdict.check("sbom").status in ("pass", "warn"):
+        return verdict.signers[0].sbom.statement.predicate
+    if all(reason.code in ("untrusted-signer", "revoked") for reason in verdict.reasons):
+        with Image(candidate.folder) as image:
+            image.check_chunks()
+            sbom = true_sbom(claimed_sboms(read_attestations(candidate.folder), image.digest), image, home)
+        if sbom is None:
+            raise NoSbomError("sbom-mismatch: no SBOM of the image describes it", hint="sign the image again")
+        progress.warn(f"this SBOM matches the image, but its signer is not verified: {verdict.reasons[0].message}")
         return sbom
-    lines = [f"{reason.code}: {reason.message}" for reason in check.reasons]
-    raise NoSbomError("\n".join(["the image has no signed SBOM", *lines]))
+    lines = [f"{reason.code}: {reason.message}" for reason in verdict.reasons]
+    raise NoSbomError("\n".join(["the image has no signed SBOM that passes admission", *lines]))
 
 
-def claimed_sbom(attestations: Sequence[Attestation], digest: str) -> dict[str, Any] | None:
-    """The first SBOM that says it is about the image. No signature is checked."""
-    for attestation in attestations:
-        try:
-            envelope = parse_object(attestation.files[SBOM_BUNDLE], SBOM_BUNDLE).get("dsseEnvelope")
-            statement = read_statement(base64.b64decode(member(envelope, "payload", str, SBOM_BUNDLE)))
-        except (KeyError, ValueError, EvidenceError):
-            continue
-        if statement.predicate_type == SBOM_TYPE and digest in statement.subjects:
-            return statement.predicate
+def true_sbom(sboms: Sequence[dict[str, Any]], image: Image, home: Home) -> dict[str, Any] | None:
+    """The first of `sboms` that describes the image's own bytes."""
+    from envbuild_attest.sbom.compare import compare
+
+    inventory = live_inventory(image, home)
+    for sbom in sboms:
+        if not compare(sbom, inventory, name=image.config.name, digest=image.digest).mismatches:
+            return sbom
     return None

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from envbuild._export import export
-from envbuild._refs import Reference, locate
-from envbuild_attest.admission import admit, examine
+from envbuild._refs import Reference, parse_ref
+from envbuild._verify import rehearse
+from envbuild_attest.admission import Candidate, admit
 from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.policy import Grant, Policy, TrustedSigner, load_policy
 from envbuild_attest.purls import PackagePattern
@@ -27,6 +28,7 @@ from envbuild_core.audit import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.files import locked, remove_tree
 from envbuild_core.home import Home
+from envbuild_core.image import Image
 from envbuild_core.store import Store
 from envbuild_core.text import count
 
@@ -126,27 +128,24 @@ def sign_image(digest: str, record: BuildRecord, expected: list[str], signatory:
         _require_packages(expected, inventory, record.name)
         sbom = render(inventory, name=image.config.name, digest=digest)
         signer, attestation = attest(image.manifest, record, sbom, signatory)
-        _keep(digest, signer, attestation, signatory, home)
-        return _conclude("sign", digest, record.name, signer, signatory, load_policy(None, home), home)
+        return _conclude("sign", image, signer, attestation, signatory, load_policy(None, home), home)
 
 
 def resign_image(ref: Reference, options: SigningOptions, policy_file: Path | None) -> SignedImage:
     """An exported folder gets the new signature too."""
     home = Home.current()
     policy = load_policy(policy_file, home)
-    folder = locate(ref, home)
+    candidate = parse_ref(ref).locate(home)
     with (
-        admit(folder, policy=policy, home=home, log=AuditLog(home.audit_log), deep=True) as admitted,
+        admit(candidate, policy=policy, home=home, log=AuditLog(home.audit_log), deep=True) as admitted,
         choose_signatory(options, home) as signatory,
     ):
-        digest, name = admitted.image.digest, admitted.image.config.name
         signer, attestation = endorse(admitted.verdict.signers[0].attestation, signatory)
-        _keep(digest, signer, attestation, signatory, home)
-        signed = _conclude("resign", digest, name, signer, signatory, policy, home)
-        if folder == Store(home).folder(digest):
+        signed = _conclude("resign", admitted.image, signer, attestation, signatory, policy, home)
+        if candidate.folder == Store(home).folder(signed.digest):
             return signed
-        _add_to_export(folder, attestation)
-        return replace(signed, exported=folder)
+        _add_to_export(candidate.folder, attestation)
+        return replace(signed, exported=candidate.folder)
 
 
 def _record(built: "BuiltImage", home: Home, *, trust_cache: bool, started: datetime) -> BuildRecord:
@@ -201,19 +200,20 @@ def _add_to_export(folder: Path, attestation: Attestation) -> None:
 
 
 def _conclude(
-    event: str, digest: str, name: str, signer: Signer, signatory: Signatory, policy: Policy, home: Home
+    event: str, image: Image, signer: Signer, attestation: Attestation, signatory: Signatory, policy: Policy, home: Home
 ) -> SignedImage:
-    """Log the signature, prove it to a host that trusts the signer, and warn of what `policy` would refuse."""
-    AuditLog(home.audit_log).record(event, image=digest, name=name, signers=[signer.id])
-    folder = Store(home).folder(digest)
-    with home.scratch() as scratch:
-        rehearsal = AuditLog(scratch / "audit.jsonl")  # these verdicts let nothing boot, so they are not kept
-        actual = trusted = examine(folder, policy=policy, home=home, log=rehearsal)
-        counted = any(endorsement.signer == signer for endorsement in actual.signers)
-        if not counted or actual.check("sbom").status not in ("pass", "warn"):
-            trusted = examine(folder, policy=_trusting(policy, signer, signatory), home=home, log=rehearsal)
+    """Prove a new signature to a host that trusts its signer, and only then store and log it.
+
+    The result warns of what `policy` would refuse.
+    """
+    digest, name, folder = image.digest, image.config.name, Store(home).folder(image.digest)
+    trusted = rehearse(Candidate(folder, attestations=(attestation,)), _trusting(policy, signer, signatory), home)
     if faults := [reason for check in ("signature", "integrity", "sbom") for reason in trusted.check(check).reasons]:
         raise EnvbuildError(f"`{name}` does not pass its own new signature: {faults[0].code}: {faults[0].message}")
+    _keep(digest, signer, attestation, signatory, home)
+    AuditLog(home.audit_log).record(event, image=digest, name=name, signers=[signer.id])
+    actual = rehearse(Candidate(folder), policy, home)
+    counted = any(endorsement.signer == signer for endorsement in actual.signers)
     reasons = dict.fromkeys(actual.reasons + trusted.reasons)
     warnings = tuple(f"the policy would refuse `{name}`: {reason.code}: {reason.message}" for reason in reasons)
     for warning in warnings:
@@ -224,10 +224,11 @@ def _conclude(
 
 
 def _trusting(policy: Policy, signer: Signer, signatory: Signatory) -> Policy:
-    """`policy`, with the new signer as the only one that it needs and trusts."""
+    """`policy`, with the new signer as the only one that it needs and trusts, and with nothing revoked."""
     if signatory.trust_root is None:
         entry = TrustedSigner(signatory.layout_key.public)
     else:
         entry = TrustedSigner(issuer=signer.issuer, identity=signer.identity)
     root = signatory.trust_root or policy.trust_root
-    return replace(policy, threshold=1, grants=(Grant(entry, None),), revoked_signers=frozenset(), trust_root=root)
+    unrevoked = replace(policy, revoked_signers=frozenset(), revoked_images=frozenset())
+    return replace(unrevoked, threshold=1, grants=(Grant(entry, None),), trust_root=root)

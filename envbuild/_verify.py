@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from envbuild._refs import DEFAULT_REF, Reference, locate
-from envbuild_attest.admission import Verdict, examine
-from envbuild_attest.policy import load_policy
+from envbuild._refs import DEFAULT_REF, Reference, parse_ref, settle_name
+from envbuild_attest.admission import Candidate, Verdict, examine
+from envbuild_attest.policy import Policy, load_policy
 from envbuild_core.audit import AuditLog
 from envbuild_core.home import Home
 
@@ -17,6 +17,15 @@ def verify(
 
     `deep` trusts no cache, and also checks the in-toto layouts.
     """
-    home = Home.current()
+    home, image = Home.current(), parse_ref(ref)
     rules = load_policy(None if policy is None else Path(policy), home)
-    return examine(locate(ref, home), policy=rules, home=home, log=AuditLog(home.audit_log), deep=deep)
+    candidate = image.locate(home)
+    verdict = examine(candidate, policy=rules, home=home, log=AuditLog(home.audit_log), deep=deep)
+    settle_name(candidate, verdict, home)
+    return verdict
+
+
+def rehearse(candidate: Candidate, policy: Policy, home: Home) -> Verdict:
+    """A verdict that lets nothing boot, and so stays out of the audit log."""
+    with home.scratch() as scratch:
+        return examine(candidate, policy=policy, home=home, log=AuditLog(scratch / "audit.jsonl"))

@@ -21,6 +21,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # One test builds an image with the first release's code.
       - name: Install micromamba, which fetches the peer tools
         uses: mamba-org/setup-micromamba@v2
         with:

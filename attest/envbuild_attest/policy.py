@@ -1,13 +1,14 @@
 """The host's policy file. Anything in it that is not understood is an error, never a weaker policy."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from envbuild_attest.purls import PackagePattern
-from envbuild_attest.signing.keys import PublicKey, load_public_key
+from envbuild_attest.signing.keys import PublicKey, parse_public_key
 from envbuild_attest.signing.trust import trust_root
 from envbuild_attest.signing.verify import Signer
 from envbuild_core.digests import digest_bytes, is_digest
@@ -15,7 +16,7 @@ from envbuild_core.errors import InputError, check_format
 from envbuild_core.home import Home
 from envbuild_core.hosts import normalise_pattern
 from envbuild_core.tables import Table, parse_toml
-from envbuild_core.text import read_text
+from envbuild_core.text import decode_text, read_bytes, with_line_feeds
 from envbuild_core.units import parse_duration, parse_size
 
 FORMAT = 1
@@ -87,7 +88,7 @@ class SandboxCaps:
 class Policy:
     path: Path
     digest: str | None
-    """None when there is no file, which trusts nobody."""
+    """The digest of the file's bytes. None when there is no file, which trusts nobody."""
     threshold: int
     trust_root: Path
     grants: tuple[Grant, ...]
@@ -97,6 +98,8 @@ class Policy:
     revoked_images: frozenset[str]
     revoked_signers: frozenset[str]
     sandbox: SandboxCaps
+    files: Mapping[Path, str]
+    """The digest of each file that the policy names: its keys and its trust root."""
 
     @property
     def keys(self) -> list[PublicKey]:
@@ -105,19 +108,20 @@ class Policy:
 
 def load_policy(path: Path | None, home: Home) -> Policy:
     """The policy at `path`, else the host's own. It is never looked for anywhere else."""
-    file = path or home.policy
-    text = read_text(file) if path or file.exists() or file.is_symlink() else None
-    values = parse_toml(text or "", file)
+    file = (path or home.policy).absolute()
+    data = read_bytes(file) if path or file.exists() or file.is_symlink() else None
+    values = parse_toml(_text(data or b"", file), file)
+    named = _NamedFiles(file)
     check_format(f"the policy {file}", values.get("format", FORMAT), FORMAT)
     table = Table(values, _KEYS, file)
     models = table.table("models", ("pickle", "allow"))
     revoked = table.table("revoked", ("images", "signers"))
     return Policy(
         path=file,
-        digest=None if text is None else digest_bytes(text.encode()),
+        digest=None if data is None else digest_bytes(data),
         threshold=table.positive("threshold") or 1,
-        trust_root=table.parsed("trust_root", lambda name: _beside(file, name)) or trust_root(home),
-        grants=tuple(_grant(entry) for entry in table.tables("signers", ("key", "images", *_CLAIMS))),
+        trust_root=table.parsed("trust_root", named.path) or trust_root(home),
+        grants=tuple(_grant(entry, named) for entry in table.tables("signers", ("key", "images", *_CLAIMS))),
         models=ModelRules(
             models.choice("pickle", ("warn", "deny"), "warn") == "deny", frozenset(models.each("allow", _digest))
         ),
@@ -126,16 +130,40 @@ def load_policy(path: Path | None, home: Home) -> Policy:
         revoked_images=frozenset(revoked.each("images", _digest)),
         revoked_signers=frozenset(revoked.each("signers", _signer_id)),
         sandbox=_caps(table.table("sandbox", ("require_kvm", "allow_hosts", "max_cpus", "max_memory", "max_disk"))),
+        files=named.digests,
     )
 
 
-def _grant(entry: Table) -> Grant:
+class _NamedFiles:
+    """Reads the files that a policy names, and notes the digest of the very bytes that were read."""
+
+    def __init__(self, policy: Path) -> None:
+        self._folder = policy.parent
+        self.digests: dict[Path, str] = {}
+
+    def path(self, name: str) -> Path:
+        return self._read(name)[0]
+
+    def key(self, name: str) -> PublicKey:
+        path, data = self._read(name)
+        return parse_public_key(with_line_feeds(decode_text(data, path)), path)
+
+    def _read(self, name: str) -> tuple[Path, bytes]:
+        path = self._folder / name
+        if "\0" in name or not path.is_file():
+            raise InputError(f"{path} is not a file", hint="paths are relative to the policy")
+        data = read_bytes(path)
+        self.digests[path] = digest_bytes(data)
+        return path, data
+
+
+def _grant(entry: Table, named: _NamedFiles) -> Grant:
     images = entry.strings("images") if "images" in entry else None
     claims = {claim: entry.required(claim) for claim in _CLAIMS if claim in entry}
     if "key" in entry:
         if claims:
             raise entry.error(next(iter(claims)), "cannot go with `key`", "give each signer its own [[signers]] table")
-        key = entry.parsed("key", lambda name: load_public_key(_beside(entry.file, name)))
+        key = entry.parsed("key", named.key)
         return Grant(TrustedSigner(key), images)
     if "issuer" not in claims:
         raise entry.error("key", "or `issuer` is required")
@@ -166,11 +194,16 @@ def _caps(table: Table) -> SandboxCaps:
     )
 
 
-def _beside(policy: Path, name: str) -> Path:
-    path = policy.parent / name
-    if "\0" in name or not path.is_file():
-        raise InputError(f"{path} is not a file", hint="paths are relative to the policy")
-    return path
+def _text(data: bytes, file: Path) -> str:
+    """A carriage return by itself starts no new line in most editors, so it could hide a setting inside a comment."""
+    text = decode_text(data, file)
+    if "\n" in text and (stray := re.search(r"\r(?!\n)", text)):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise InputError(
+            f"{file}: line {line} has a carriage return that does not end it, which can hide a setting",
+            hint=f"look at that line with `cat -v {file}`, and remove the ^M or make it a line break",
+        )
+    return with_line_feeds(text)
 
 
 def _digest(text: str) -> str:

@@ -12,6 +12,7 @@ from envbuild_builder.lock import Lock
 from envbuild_builder.resolvers.debian import INSTALLED_ROLES
 from envbuild_builder.spec import Spec
 from envbuild_core import progress
+from envbuild_core.bindings import Binding
 from envbuild_core.digests import digest_file
 from envbuild_core.errors import InputError
 from envbuild_core.files import locked
@@ -77,6 +78,7 @@ def build_image(
                 hint="the spec, the lock, the local files and envbuild's version must all be the original's; "
                 "`envbuild diff` shows what differs between two images",
             )
+        store.bindings().set(spec.name, Binding((spec.name,)))
         store.tag(spec.name, record.digest)
     return BuiltImage(
         name=spec.name,

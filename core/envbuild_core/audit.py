@@ -5,12 +5,14 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from envbuild_core import __version__, limits, progress
+from envbuild_core.audit_times import stretches
 from envbuild_core.errors import HostError, InputError, check_format
+from envbuild_core.units import timestamp
 
 FORMAT = 1
 
@@ -27,7 +29,7 @@ class AuditLog:
     def record(self, event: str, **fields: object) -> None:
         entry = {
             "format": FORMAT,
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "time": timestamp(),
             "host": os.uname().nodename,
             "event": event,
             "envbuild": __version__,
@@ -51,20 +53,33 @@ class AuditLog:
         with self.path.open("rb") as file:
             return any(needle in line for line in file)
 
-    def read(self) -> Iterator[dict[str, Any]]:
-        """Every record, oldest first. A line that a crash cut short is passed over with a warning."""
+    def read(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[dict[str, Any]]:
+        """Every record, oldest first. A line that a crash cut short is passed over with a warning.
+
+        With `since` or `until`, the stretches of a large log that lie outside that time are skipped. Some records from
+        outside it still come, so the caller must check each one's time.
+        """
         try:
             file = self.path.open("rb")
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from None
         with file:
-            for number, line in enumerate(iter(lambda: file.readline(limits.MAX_AUDIT_LINE_BYTES), b""), start=1):
-                try:
-                    entry = json.loads(line)
-                except (ValueError, RecursionError):
-                    entry = None
-                if isinstance(entry, dict) and "format" in entry:
-                    check_format(f"line {number} of {self.path}", entry["format"], FORMAT)
-                    yield entry
-                elif line.strip():
-                    progress.warn(f"line {number} of {self.path} is not an audit record")
+            for start, end in stretches(file, since, until):
+                yield from self._records(file, start, end)
+
+    def _records(self, file: BinaryIO, start: int, end: int | None) -> Iterator[dict[str, Any]]:
+        position = start
+        for number, line in enumerate(iter(lambda: file.readline(limits.MAX_AUDIT_LINE_BYTES), b""), start=1):
+            place = f"the line at byte {position:,} of {self.path}" if start else f"line {number} of {self.path}"
+            try:
+                entry = json.loads(line)
+            except (ValueError, RecursionError):
+                entry = None
+            if isinstance(entry, dict) and "format" in entry:
+                check_format(place, entry["format"], FORMAT)
+                yield entry
+            elif line.strip():
+                progress.warn(f"{place} is not an audit record")
+            position += len(line)
+            if end is not None and position >= end:
+                return

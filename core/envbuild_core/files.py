@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 
 
@@ -70,10 +71,13 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
     """Hold the lock file `path`. The kernel releases it when the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    owner = os.getpid()
     try:
         fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
     finally:
+        if os.getpid() == owner:  # A child that was forked meanwhile shares the lock, so closing would not free it.
+            fcntl.flock(fd, fcntl.LOCK_UN)
         os.close(fd)
 
 
@@ -103,3 +107,19 @@ def is_leased(path: Path) -> bool:
     finally:
         os.close(fd)
     return False
+
+
+def links_and_target(path: Path) -> list[Path]:
+    """Every symbolic link on the way to `path`, and last the place that it leads to.
+
+    Whoever can replace one of these decides what reading `path` gives.
+    """
+    links: list[Path] = []
+    here, names = Path("/"), list(path.absolute().parts)
+    while names and len(links) <= limits.MAX_LINK_HOPS:
+        name = names.pop(0)
+        here = here.parent if name == ".." else here / name
+        if os.path.islink(here):
+            links.append(here)
+            here, names = here.parent, [*here.readlink().parts, *names]
+    return [*links, here]

@@ -1,6 +1,7 @@
 """Where envbuild keeps its state: under `ENVBUILD_HOME`, or else in the XDG folders."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -63,10 +64,12 @@ class Home:
         with locked(self.lock_file("tmp"), shared=True):
             (holder / "work").mkdir(parents=True)
             lease = Lease(holder)
+        owner = os.getpid()
         try:
             yield holder / "work"
         finally:
-            remove_tree(holder)
+            if os.getpid() == owner:  # A forked child that exits must leave its parent's folder alone.
+                remove_tree(holder)
             lease.close()
 
 
@@ -82,4 +85,9 @@ def _private(path: Path) -> Path:
         raise HostError(
             f"cannot create {path}: {error.strerror}", hint="set ENVBUILD_HOME to a folder that you can write to"
         ) from None
+    if path.stat().st_mode & stat.S_IWOTH:
+        raise HostError(
+            f"anyone can write to {path}, so its policy, keys and cached verdicts cannot be trusted",
+            hint=f"check what is in it and run `chmod o-w {path}`, or set ENVBUILD_HOME to a folder of your own",
+        )
     return path.resolve()

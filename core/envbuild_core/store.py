@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from envbuild_core.attestations import ATTESTATIONS, Attestation, read_attestations
+from envbuild_core.bindings import Bindings
 from envbuild_core.digests import digest_bytes, hex_of, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.files import Lease, locked, write_atomic
@@ -124,14 +125,21 @@ class Store:
                 (parent / name).rename(scratch / str(number))
 
     def tag(self, name: str, digest: str, origin: str = "local") -> None:
+        """Point `name` at an image. This leaves the name's binding as it is."""
         tag = Tag(check_image_name(name), digest, origin)
         if self.find(name) != tag:
             with self.lock():
                 write_atomic(self.root / "names" / name, json.dumps(asdict(tag)).encode() + b"\n")
 
     def untag(self, name: str) -> None:
+        """Drop a name together with its binding."""
         with self.lock():
             (self.root / "names" / self.resolve(name).name).unlink()
+        self.bindings().forget(name)
+
+    def bindings(self) -> Bindings:
+        """The signed names that this store's names, and the tags that it has pulled, stand for."""
+        return Bindings(self)
 
     def find(self, name: str) -> Tag | None:
         if not is_image_name(name):

@@ -17,6 +17,11 @@ _MARKS = (
 
 def read_text(path: Path) -> str:
     """A user's file in UTF-8, UTF-16 or UTF-32, with any byte-order mark dropped and line ends made `\\n`."""
+    return with_line_feeds(decode_text(read_bytes(path), path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """The bytes of a text file that a user wrote."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.MAX_TEXT_FILE_BYTES + 1)
@@ -24,11 +29,20 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > limits.MAX_TEXT_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {limits.MAX_TEXT_FILE_BYTES:,} bytes")
+    return data
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    """The text of the file `path`, without its byte-order mark and with its line ends as they were saved."""
     try:
-        text = data.decode(_encoding(data))
+        return data.decode(_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line} is not UTF-8 text", hint="save the file as UTF-8") from None
+
+
+def with_line_feeds(text: str) -> str:
+    """`text` with Windows's and the old Mac's line ends replaced by line feeds."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

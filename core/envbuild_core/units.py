@@ -1,6 +1,7 @@
 """Sizes such as `4GiB` and durations such as `7d`."""
 
 import re
+from datetime import UTC, datetime
 
 from envbuild_core.errors import InputError
 
@@ -36,3 +37,8 @@ def _parse(text: str, units: dict[str, int], what: str, examples: str) -> int:
     if not match or match[2].lower() not in units:
         raise InputError(f"{text!r} is not {what}", hint=f"write a number and a unit, such as {examples}")
     return round(float(match[1]) * units[match[2].lower()])
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """A moment, by default the present one, as envbuild's records spell it: in UTC, to the millisecond."""
+    return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

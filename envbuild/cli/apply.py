@@ -41,6 +41,8 @@ def command(
         output.document({"id": changes.id, "workspace": changes.origin.workspace, **asdict(result)})
     else:
         output.line(f"Applied {count(len(result.written), 'change')} to {changes.origin.workspace}")
+    for notice in changes.unsaved:
+        output.say(notice, "warning", "yellow")
     if changes.commits:
         output.next_step(f"envbuild changes {changes.id} --bundle FILE, for {count(changes.commits.count, 'commit')}")
     if result.refused:

@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -58,6 +58,8 @@ def command(
         _print_patch(changes)
     elif bundle is not None and changes.commits:
         output.line(f"Wrote {count(changes.commits.count, 'commit')} to {bundle}")
+        if others := [name for name in changes.commits.refs if name.startswith(("refs/stash", "refs/detached/"))]:
+            output.line(f"It also holds {', '.join(others)}, which git fetches by name")
         ref = "HEAD" if "HEAD" in changes.commits.refs else changes.commits.refs[0]
         output.next_step(shlex.join(["git", "fetch", "--", str(bundle), ref]) + " && git log --patch ..FETCH_HEAD")
     elif discard:
@@ -75,10 +77,19 @@ def _list(as_json: bool) -> None:
     elif not found:
         output.say("No changes are saved.")
     else:
-        states = {True: "pending", False: "done"}
-        rows = ((c["id"], c["time"][:19] + "Z", states[c["pending"]], c["workspace"], c["summary"]) for c in found)
+        rows = ((c["id"], c["time"][:19] + "Z", _state(c), c["workspace"], c["summary"]) for c in found)
         output.table(("id", "saved", "state", "workspace", "changes"), rows)
+        for each in found:
+            if each["state"] != "running":
+                for notice in each["unsaved"]:
+                    output.say(f"{each['id']}: {notice}", "warning", "yellow")
         output.next_step(f"envbuild changes {found[-1]['id']}")
+
+
+def _state(changes: dict[str, Any]) -> str:
+    if changes["state"] != "complete":
+        return str(changes["state"])
+    return "pending" if changes["pending"] else "done"
 
 
 def _show(changes: "Changes") -> None:
@@ -89,8 +100,12 @@ def _show(changes: "Changes") -> None:
         output.line(f"{each.status:9}{each.path}{note}", "yellow" if each.held and each.path not in applied else None)
     for refusal in changes.refused:
         output.line(f"{'refused':9}{refusal.path} ({refusal.reason})", "red")
-    for path in changes.ignored:
-        output.line(f"{'ignored':9}{path}", "dim")
+    for left in changes.left_behind:
+        output.line(f"{'ignored':9}{left.path} ({left.reason})", "dim")
+    for notice in changes.unsaved:
+        output.line(f"{'unsaved':9}{notice}", "red")
+    if changes.state == "running":
+        output.say("its sandbox is still running, and a later save will replace this one")
     if any(each.path not in applied for each in changes.files):
         output.next_step(f"envbuild changes {changes.id} --patch, then envbuild apply {changes.id}")
     if changes.commits:
@@ -103,5 +118,7 @@ def _print_patch(changes: "Changes") -> None:
     on_terminal = sys.stdout.isatty()
     for piece in changes.iter_patch():
         output.raw((re.sub(r"[^\n\t]+", lambda text: printable(text[0]), piece) if on_terminal else piece).encode())
+    for notice in changes.unsaved:
+        output.say(notice, "warning", "yellow")
     if held := sum(each.held is not None for each in changes.files):
         output.say(f"this patch has {count(held, 'file')} that `envbuild apply` would hold back", "warning", "yellow")

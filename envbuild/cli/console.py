@@ -7,7 +7,7 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from envbuild.cli import output
 from envbuild_runtime.process import Process, background
@@ -73,6 +73,23 @@ def handling(handlers: Mapping[signal.Signals, Callable[[int], None]]) -> Iterat
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+class Stopped(KeyboardInterrupt):
+    """SIGTERM or SIGHUP has arrived. It unwinds the program as Ctrl-C does, so that the work is saved on the way."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.signal = number
+
+
+def stopping() -> AbstractContextManager[None]:
+    """Turn SIGTERM and SIGHUP into `Stopped` during the block."""
+
+    def stop(number: int) -> None:
+        raise Stopped(number)
+
+    return handling(dict.fromkeys((signal.SIGTERM, signal.SIGHUP), stop))
 
 
 @contextmanager

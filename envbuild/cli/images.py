@@ -3,10 +3,12 @@ from typing import Annotated, Any
 
 import typer
 
+from envbuild._registry_ref import RegistryRef
 from envbuild.cli import output
 from envbuild.cli.options import Json
 from envbuild_core.attestations import ATTESTATIONS
 from envbuild_core.digests import short
+from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 from envbuild_core.image import IMAGE_FILES
 from envbuild_core.manifest import MANIFEST
@@ -16,7 +18,10 @@ from envbuild_core.units import format_size
 
 def command(
     forget: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Drop this name, so that `gc` may free its image.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Drop this name, so that `gc` may free its image, or unbind this oci:// tag."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -30,7 +35,7 @@ def command(
     """
     store = Store(Home.current())
     for name in forget or ():
-        store.untag(name)
+        _forget(name, store)
     with store.lock(shared=True):
         tags = [tag for tag in store.tags() if store.has(tag.digest)]
         unnamed = sorted(set(store.digests()) - {tag.digest for tag in tags})
@@ -42,6 +47,13 @@ def command(
     else:
         output.say("The store has no images.")
         output.next_step("envbuild init && envbuild lock && envbuild sign")
+
+
+def _forget(name: str, store: Store) -> None:
+    if not name.startswith("oci://"):
+        store.untag(name)
+    elif not RegistryRef.parse(name).forget(store.bindings()):
+        raise InputError(f"{name} is not bound to a signed name")
 
 
 def _row(store: Store, digest: str, tag: Tag | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from envbuild_core.digests import short
 from envbuild_core.home import Home
 
 _COMMON = ("format", "time", "host", "event", "envbuild", "sandbox", "labels", "image", "name", "signers")
-_CONTEXT = ("policy", "advisories", "accelerator")
+_CONTEXT = ("policy", "policy_files", "advisories", "accelerator")
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     file: Annotated[Path | None, typer.Option(metavar="F", help="Read this log in place of this host's.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the records whole, as JSON Lines.")] = False,
 ) -> None:
-    """Show the audit log: admissions, refusals, commands, egress decisions and applies.
+    """Show the audit log: admissions, refusals, commands, file access, egress decisions and applies.
 
     ```
     envbuild log --since 2h

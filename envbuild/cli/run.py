@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 from envbuild._command import exit_code
 from envbuild._launch import Launched, new_sandbox_id
 from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF
+from envbuild._refs import DEFAULT_REF, parse_ref
 from envbuild._sandbox import Sandbox
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
@@ -51,6 +51,8 @@ def command(
     workspace: shared.Workspace = None,
     apply: shared.Apply = False,
     deny_read: shared.DenyRead = None,
+    allow_read: shared.AllowRead = None,
+    keep: shared.Keep = None,
     allow_host: shared.AllowHost = None,
     secret: shared.Secret = None,
     env: shared.Env = None,
@@ -81,9 +83,11 @@ def command(
             write_atomic(report, b"")  # an unwritable path is found now, and no earlier run's report is left
         options = SandboxOptions(
             policy=policy,
-            workspace=workspace,
+            workspace=shared.one_workspace(workspace),
             apply=apply,
             deny_read=deny_read or (),
+            allow_read=allow_read or (),
+            keep=keep or (),
             allow_hosts=allow_host or (),
             secrets=secret or (),
             env=shared.pairs("--env", env),
@@ -94,7 +98,10 @@ def command(
             timeout=timeout,
             cold=cold,
         )
-        status = _run(ref, Setup.of(options), context.meta["guest"], drift, facts)
+        with console.stopping():
+            status = _run(ref, Setup().updated(options), context.meta["guest"], drift, facts)
+    except console.Stopped as stop:
+        status = 128 + stop.signal
     except KeyboardInterrupt:
         status = INTERRUPTED
     except (EnvbuildError, OSError) as error:
@@ -108,8 +115,8 @@ def command(
 
 
 def _run(ref: str, setup: Setup, argv: list[str], drift: bool, facts: dict[str, Any]) -> int:
-    home = Home.current()
-    box = Sandbox._adopt(setup, home, lambda: Launched.start(ref, setup, home, facts["sandbox"]))
+    image, home = parse_ref(ref), Home.current()
+    box = Sandbox._adopt(setup, home, lambda: Launched.start(image, setup, home, facts["sandbox"]))
     try:
         facts["verdict"] = box.verdict.to_json()
         shared.show_warnings(box)

@@ -12,10 +12,17 @@ if TYPE_CHECKING:
     from envbuild._sandbox import Sandbox
 
 Workspace = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Copy this folder to /workspace, and save the changes made there.")
+    list[Path] | None,
+    typer.Option(metavar="DIR", help="Copy this folder to /workspace, and save the changes made there."),
 ]
 Apply = Annotated[bool, typer.Option("--apply", help="Write the workspace's changes back at the end.")]
 DenyRead = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave these files out of the workspace too.")]
+AllowRead = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Let in these files, which would be withheld or ignored.")
+]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Bring back these files, although git ignores them.")
+]
 AllowHost = Annotated[
     list[str] | None,
     typer.Option(metavar="H", help="Let the guest reach a host, \\*.domain, host:port, @pypi or @npm."),
@@ -30,6 +37,15 @@ Cpus = Annotated[int | None, typer.Option(metavar="N", help="Virtual CPUs. By de
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory, such as 2GiB.")]
 Disk = Annotated[str | None, typer.Option(metavar="SIZE", help="Writable space, such as 10GiB.")]
 Cold = Annotated[bool, typer.Option("--cold", help="Boot afresh, without a snapshot.")]
+
+
+def one_workspace(folders: list[Path] | None) -> Path | None:
+    if folders and len(folders) > 1:
+        raise InputError(
+            f"a sandbox has one workspace, and --workspace was given {len(folders)} times",
+            hint="name a folder that holds them all, and leave the rest out with --deny-read",
+        )
+    return folders[0] if folders else None
 
 
 def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
@@ -48,6 +64,7 @@ def show_warnings(box: "Sandbox") -> None:
 
 
 def show_changes(box: "Sandbox", applied: bool) -> None:
-    if (changes := box.saved_changes) and not applied:
+    """Say where the work is, unless all of it has been applied."""
+    if (changes := box.saved_changes) and (not applied or changes.state == "interrupted"):
         output.say(f"saved as {changes.id}: {changes.summary}", "changes")
         output.next_step(f"envbuild changes {changes.id} --patch, then envbuild apply {changes.id}")

@@ -26,6 +26,11 @@ def choose(home: Home) -> str:
     if wanted == KVM:
         problem.message = f"the settings ask for KVM, but {problem.message}"
         raise problem
+    if has_worked(home):
+        raise HostError(
+            f"KVM has worked on this host, so sandboxes are not emulated instead, but now {problem.message}",
+            hint=f'{problem.hint}; or accept the weaker boundary with accelerator = "tcg" in {home.settings}',
+        )
     told = home.cache / "emulation-notice"
     if _read(told) != problem.message:
         progress.warn(f"sandboxes are emulated, which is slower and a weaker boundary than KVM: {problem.message}")
@@ -47,7 +52,7 @@ def kvm_problem(home: Home | None) -> HostError | None:
         return HostError(f"you may not open {DEVICE}", hint='sudo usermod -aG kvm "$USER", then log in again')
     except OSError as error:
         return HostError(f"{DEVICE} does not open: {error.strerror}", hint="sudo modprobe kvm_intel, or kvm_amd")
-    if home and _read(_failure_record(home)) == _boot_id():
+    if home and _read(_failure_record(home)) == _boot_id() and not has_worked(home):
         return HostError(
             "a guest that boots under emulation did not boot under KVM",
             hint=f"remove {_failure_record(home)} to try KVM again before the next reboot",
@@ -56,7 +61,21 @@ def kvm_problem(home: Home | None) -> HostError | None:
 
 
 def may_fall_back(home: Home) -> bool:
-    return Settings.load(home).accelerator == "auto"
+    """Whether a failed boot under KVM may be tried again under emulation. A slow moment must not weaken a host."""
+    return Settings.load(home).accelerator == "auto" and not has_worked(home)
+
+
+def has_worked(home: Home) -> bool:
+    """Whether a guest has ever run under KVM on this host. A home may be copied to another, so it notes which."""
+    if (recorded := _read(_success_record(home))) is not None:
+        return recorded == _host_id()
+    return any((home.cache / "snapshots").glob(f"*/{KVM}-*.snapshot"))  # The first release kept no other record.
+
+
+def record_kvm_success(home: Home) -> None:
+    if _read(_success_record(home)) != _host_id():
+        with suppress(OSError):
+            write_atomic(_success_record(home), _host_id().encode())
 
 
 def record_kvm_failure(home: Home) -> None:
@@ -68,6 +87,14 @@ def record_kvm_failure(home: Home) -> None:
 
 def _failure_record(home: Home) -> Path:
     return home.cache / "kvm-failed"
+
+
+def _success_record(home: Home) -> Path:
+    return home.data / "kvm-worked"
+
+
+def _host_id() -> str:
+    return _read(Path("/etc/machine-id")) or os.uname().nodename
 
 
 def _boot_id() -> str:

@@ -6,6 +6,8 @@ chose. Anything else ends the machine, so neither memory nor a flood of frames c
 
 import itertools
 import json
+import os
+import re
 import socket
 import threading
 from collections.abc import Callable
@@ -23,6 +25,7 @@ from envbuild_runtime.guest.root import wire
 
 _QUEUED_FRAME_BYTES = 64  # what a frame costs in the queue beyond its own length
 _SMOOTH_BACKLOG_BYTES = 4 << 20
+_UNKNOWN_TO_AGENT = re.compile(r"has no attribute 'op_(\w+)'|op_\w+\(\) got an unexpected keyword argument '(\w+)'")
 
 
 class Peer(Protocol):
@@ -32,6 +35,10 @@ class Peer(Protocol):
 
     def failure(self) -> EnvbuildError:
         """Why it stopped by itself."""
+
+    @property
+    def output(self) -> str:
+        """The last lines of its console."""
 
 
 class Receiver(Protocol):
@@ -67,6 +74,7 @@ class Call:
 
     def wait(self, timeout: float | None = None) -> dict[str, Any] | None:
         """The answer as it came, or None if `timeout` passed first."""
+        self.channel.check_process()
         if self._over.wait(timeout) and self.answer is None:
             self.channel.check()
         return self.answer
@@ -76,7 +84,7 @@ class Call:
         self.channel.insist(self._over.wait, seconds)
         answer = self.wait() or {}
         if "error" in answer:
-            raise GuestError(f"the guest reported an error: {printable(str(answer['error'])[:500])}")
+            raise GuestError(f"the guest reported an error: {explain_error(answer['error'])}")
         return answer
 
 
@@ -88,6 +96,7 @@ class Channel:
         self.paused = False
         self.failure: EnvbuildError | None = None
         self._connection, self._peer = connection, peer
+        self._owner = os.getpid()
         self._numbers = itertools.count(wire.GREETING + 1)
         self._greeting = Call(self, wire.GREETING, _check_greeting)
         self._open: dict[int, Receiver] = {wire.GREETING: self._greeting} if greets else {}
@@ -105,6 +114,7 @@ class Channel:
         return next(self._numbers)
 
     def register(self, number: int, receiver: Receiver) -> None:
+        self.check_process()
         with self._changed:
             self.check()
             self._open[number] = receiver
@@ -127,6 +137,8 @@ class Channel:
 
     def send(self, kind: int, number: int, payload: bytes | memoryview = b"") -> None:
         """Queue a frame. Once the channel has failed, this does nothing."""
+        if self.is_inherited:
+            return
         frame = wire.HEADER.pack(kind, number, len(payload)) + payload
         with self._changed:
             if not self.failure:
@@ -135,6 +147,7 @@ class Channel:
 
     def make_room(self) -> None:
         """Wait until the queue is short. Credit alone does not bound it, since a guest can give credit unread."""
+        self.check_process()
         with self._changed:
             self._changed.wait_for(lambda: self._backlog < _SMOOTH_BACKLOG_BYTES or self.failure)
 
@@ -144,17 +157,35 @@ class Channel:
         excused = self.paused
         while not wait(seconds):
             if not excused and not self.paused:
-                self.fail(GuestError(f"the guest did not answer within {seconds:g} seconds, so it was stopped"))
+                console = self._peer.output and f"; its console last said:\n{self._peer.output}"
+                self.fail(
+                    GuestError(f"the guest did not answer within {seconds:g} seconds, so it was stopped{console}")
+                )
                 return
             excused = self.paused
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that opened the channel. It has none of the threads."""
+        return os.getpid() != self._owner
+
+    def check_process(self) -> None:
+        if self.is_inherited:
+            raise EnvbuildError(
+                "this sandbox belongs to the process that started it, and cannot be used after a fork",
+                hint="start another sandbox in the child process",
+            )
+
     def check(self) -> None:
         """Raise what ended the channel, if anything has."""
+        self.check_process()
         if error := self.failure:
             raise type(error)(error.message, hint=error.hint)
 
     def fail(self, error: EnvbuildError) -> None:
         """End the machine. Whoever waits on the channel, now or later, gets the first such error."""
+        if self.is_inherited:
+            return
         with self._changed:
             if self.failure:
                 return
@@ -219,6 +250,15 @@ class Channel:
                 with self._changed:
                     self._backlog -= len(frame) + _QUEUED_FRAME_BYTES
                     self._changed.notify_all()
+
+
+def explain_error(error: object) -> str:
+    """An error of the agent's, safe to print. An agent that is older than a feature does not know its call."""
+    text = printable(str(error)[:500])
+    if unknown := _UNKNOWN_TO_AGENT.search(text):
+        feature = unknown[1] or unknown[2]
+        return f"the image's guest agent is too old for `{feature}`; rebuild the image with `envbuild sign`"
+    return text
 
 
 def _check_greeting(greeting: dict[str, Any]) -> None:

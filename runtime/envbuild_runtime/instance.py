@@ -11,7 +11,7 @@ from envbuild_core import limits
 from envbuild_core.documents import member
 from envbuild_core.home import Home
 from envbuild_core.manifest import INITRD, KERNEL, ROOTFS, VERITY
-from envbuild_runtime import host, lockdown, qemu, sealed, snapshots
+from envbuild_runtime import defaults, host, lockdown, qemu, sealed, snapshots
 from envbuild_runtime.accelerator import KVM
 from envbuild_runtime.channel import Call, Channel
 from envbuild_runtime.errors import GuestError
@@ -106,6 +106,7 @@ def _boot(stack: ExitStack, admitted: Admitted, plan: qemu.Plan, disk: BinaryIO,
     channel.call("write", files=lockdown.settings(member(greeting, "memory", int, "the guest's greeting"))).result()
     channel.call("confine", program=lockdown.seccomp_filter().hex()).result()
     instance.wake().result()
+    defaults.install(channel)
     return instance
 
 

@@ -13,6 +13,8 @@ _KERNEL_SETTINGS = {
     "kernel/dmesg_restrict": 1,
     "kernel/kptr_restrict": 2,
     "user/max_user_namespaces": 0,
+    "fs/inotify/max_queued_events": 65536,
+    "fs/inotify/max_user_watches": 1048576,
     "fs/protected_hardlinks": 1,
     "fs/protected_symlinks": 1,
     "net/ipv4/ip_unprivileged_port_start": 0,
@@ -41,6 +43,8 @@ def settings(available_memory: int) -> list[tuple[str, str]]:
     """Paths and what to write to them. Commands share one control group, which leaves the agent room to work."""
     return [
         ("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids"),
+        # Each command gets an equal share of the CPUs, so that a busy one cannot hold up the saving of its work.
+        ("/sys/fs/cgroup/sandbox/cgroup.subtree_control", "+cpu"),
         ("/sys/fs/cgroup/sandbox/memory.max", str(available_memory - _AGENT_MEMORY_BYTES)),
         ("/sys/fs/cgroup/sandbox/pids.max", str(limits.MAX_GUEST_TASKS)),
         *((f"/proc/sys/{name}", str(value)) for name, value in _KERNEL_SETTINGS.items()),

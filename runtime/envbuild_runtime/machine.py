@@ -14,10 +14,10 @@ from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
 from envbuild_core.home import Home
 from envbuild_core.manifest import SandboxDefaults
 from envbuild_core.text import printable
-from envbuild_runtime import accelerator, instance, proxy_port, snapshots
+from envbuild_runtime import accelerator, defaults, instance, proxy_port, snapshots
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.instance import Instance
-from envbuild_runtime.process import Process
+from envbuild_runtime.process import USER, Process
 from envbuild_runtime.qemu import Plan, Resources
 
 __all__ = ["BASE_ENV", "Machine", "Process", "Resources"]
@@ -25,7 +25,8 @@ __all__ = ["BASE_ENV", "Machine", "Process", "Resources"]
 BASE_ENV: Mapping[str, str] = MappingProxyType(
     {
         "PATH": "/opt/venv/bin:/node_modules/.bin:/opt/nix/bin:"
-        "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin",
+        "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:" + defaults.PROGRAMS,
+        "GIT_CONFIG_SYSTEM": defaults.GIT_CONFIG,
         "HOME": "/home/sandbox",
         "USER": "sandbox",
         "LOGNAME": "sandbox",
@@ -60,11 +61,15 @@ class Machine:
         if refusal := _refusal(admitted, plan):
             raise HostError(refusal)
         try:
-            return cls._start(admitted, plan, home, cold)
+            machine = cls._start(admitted, plan, home, cold)
         except GuestError:
             emulated = replace(plan, accelerator=accelerator.EMULATION)
             if plan == emulated or not accelerator.may_fall_back(home) or _refusal(admitted, emulated):
                 raise
+        else:
+            if plan.accelerator == accelerator.KVM:
+                accelerator.record_kvm_success(home)
+            return machine
         machine = cls._start(admitted, emulated, home, cold)
         accelerator.record_kvm_failure(home)  # only now is it clear that the image was not at fault
         return machine
@@ -105,6 +110,15 @@ class Machine:
         """False once the machine is closed or has stopped. A paused machine counts as running."""
         return self._channel.failure is None
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that started the machine."""
+        return self._channel.is_inherited
+
+    def check_process(self) -> None:
+        """Raise in a forked child, where waiting for the machine would never end."""
+        self._channel.check_process()
+
     def spawn(
         self,
         argv: Sequence[str],
@@ -114,14 +128,17 @@ class Machine:
         terminal: tuple[int, int] | None = None,
         timeout: float | None = None,
         inspect: bool = False,
+        user: int = USER,
     ) -> Process:
-        """Start a command as the sandbox's user, with exactly the variables `env`, whose PATH finds the program.
+        """Start a command as `user`, with exactly the variables `env`, whose PATH finds the program.
 
         `terminal` is rows and columns. After `timeout` seconds the command's whole tree is killed. With `inspect` it
         may read any file, and other commands cannot trace it.
         """
         self._check_awake()
-        return Process(self._channel, argv, env=env, cwd=cwd, terminal=terminal, timeout=timeout, inspect=inspect)
+        return Process(
+            self._channel, argv, env=env, cwd=cwd, terminal=terminal, timeout=timeout, inspect=inspect, user=user
+        )
 
     def kill_all(self) -> None:
         """End every process of the sandbox's user, and wait until they are gone."""
@@ -174,7 +191,9 @@ class Machine:
                 self._instance.wake().result()
 
     def close(self) -> None:
-        """End the machine and discard its disk."""
+        """End the machine and discard its disk. In a forked child this does nothing: the machine is its parent's."""
+        if self.is_inherited:
+            return
         self._channel.fail(GuestError("the sandbox is closed"))
         with self._lock:
             self._stack.close()

@@ -10,12 +10,13 @@ from typing import Any
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
-from envbuild_core.text import printable
-from envbuild_runtime.channel import Channel
+from envbuild_runtime.channel import Channel, explain_error
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.streams import Reader, Writer
 
 USER = 1000
+INSPECTOR = 65534
+"""The user that envbuild's own helpers run as. It owns no file."""
 CANNOT_START = 126
 LINGER_SECONDS = 1.0
 """How long output stays open after the command ends, when something that it left running still holds it."""
@@ -34,6 +35,7 @@ class Process:
         terminal: tuple[int, int] | None = None,
         timeout: float | None = None,
         inspect: bool = False,
+        user: int = USER,
     ) -> None:
         request = _request(argv, env, cwd) | {"terminal": terminal and _size(*terminal), "inspect": inspect}
         if timeout is not None and (math.isnan(timeout) or timeout <= 0):
@@ -48,13 +50,17 @@ class Process:
             self.stderr.abandon()
         streams = [stream.number for stream in self._streams() if not stream.ended]
         try:
-            self._call = channel.call("spawn", self._exited, **request, user=USER, streams=streams, window=window)
+            self._call = channel.call("spawn", self._exited, **request, user=user, streams=streams, window=window)
         except InputError:
             for stream in self._streams():
                 stream.abandon()
             raise
         if timeout is not None:
             background(lambda: self._keep_time(min(timeout, threading.TIMEOUT_MAX)))
+
+    def check_process(self) -> None:
+        """Raise in a forked child, where waiting for the command would never end."""
+        self._channel.check_process()
 
     def poll(self) -> int | None:
         """The exit status, or None while the command runs."""
@@ -85,6 +91,7 @@ class Process:
 
     def kill(self) -> None:
         """End the command and all that it started, even after it has exited, and wait until they are gone."""
+        self._channel.check_process()
         with suppress(EnvbuildError):
             self._channel.call("kill", command=self._call.number).result()
         if self._status is None:
@@ -131,7 +138,7 @@ class Process:
         status = answer.get("status")
         if "error" in answer:
             status = CANNOT_START
-            message = f"envbuild: cannot start the command: {printable(str(answer['error'])[:500])}\n"
+            message = f"envbuild: cannot start the command: {explain_error(answer['error'])}\n"
             (self.stdout if self._terminal else self.stderr).feed(message.encode())
             for stream in self._streams():
                 stream.abandon()

@@ -103,7 +103,8 @@ def arguments(plan: Plan, fds: Descriptors) -> list[str]:
         ("-global", "virtio-mmio.force-legacy=false"),
         *_drive(1, "root", fds.root, "readonly=on"),
         *_drive(2, "hashes", fds.hashes, "readonly=on"),
-        *_drive(3, "scratch", fds.disk, "auto-read-only=off,cache=unsafe,werror=report"),
+        # The first release's images fill much of the disk with zeros at boot, which must take no room on the host.
+        *_drive(3, "scratch", fds.disk, "auto-read-only=off,cache=unsafe,werror=report,discard=on,detect-zeroes=unmap"),
         ("-chardev", f"socket,id=channel,fd={fds.channel}"),
         ("-device", "virtio-serial-device,max_ports=2"),
         ("-device", "virtserialport,chardev=channel,nr=1"),

@@ -22,7 +22,7 @@ from envbuild_core.errors import DigestMismatchError, MalformedError, check_form
 from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
-from envbuild_runtime import host, lockdown, qemu, sealed
+from envbuild_runtime import defaults, host, lockdown, qemu, sealed
 
 FORMAT = 1
 SUFFIX = ".snapshot"
@@ -177,6 +177,7 @@ def _key(digest: str, plan: qemu.Plan) -> str:
         "arguments": qemu.arguments(plan, qemu.Descriptors(0, 0, 0, 0, 0, (0, 0), 0)),
         "disk": plan.disk,
         "lockdown": [lockdown.settings(0), lockdown.seccomp_filter().hex()],
+        "defaults": defaults.script(),
         "cpu": [host.cpu().get(fact) for fact in _CPU_FACTS],
         "kernel": os.uname().release,
     }

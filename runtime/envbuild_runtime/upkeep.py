@@ -81,7 +81,7 @@ def _kvm(home: Home) -> Diagnosis:
         return Diagnosis("kvm", "warn", "the settings ask for emulation", 'set accelerator = "auto" in settings.toml')
     if not (problem := accelerator.kvm_problem(home if wanted == "auto" else None)):
         return Diagnosis("kvm", "ok", f"{accelerator.DEVICE} opens, and the CPU offers virtualisation")
-    if wanted == accelerator.KVM:
+    if wanted == accelerator.KVM or accelerator.has_worked(home):
         return _problem("kvm", problem)
     return Diagnosis("kvm", "warn", f"sandboxes are emulated: {problem.message}", problem.hint)
 

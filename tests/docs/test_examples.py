@@ -135,7 +135,8 @@ def test_signing_and_shipping(reader, peer, tmp_path):
 
 
 def test_an_auditor_checks_an_export_with_standard_tools(workshop, base_image, peer, tmp_path):
-    assert all(map(peer, ("cosign", "jq", "veritysetup")))
+    for tool in ("cosign", "jq", "veritysetup"):
+        peer(tool)
     auditor = Reader(tmp_path, workshop.home)
     digest = envbuild_json("verify", base_image, home=workshop.home)["image"]
     for name in ("envbuild.toml", "envbuild.lock"):
@@ -147,7 +148,12 @@ def test_an_auditor_checks_an_export_with_standard_tools(workshop, base_image, p
     script = "".join(blocks("auditing.md", "bash"))
     with offline_environment(tmp_path) as offline:
         offline |= auditor.env
-        assert auditor.bash(script, **offline).count(": OK") == 11
+        report = auditor.bash(script, **offline)
+        assert report.count(": OK") == 11
+        assert all(f"{name}: OK" in report for name in ("rootfs.erofs", "rootfs.verity", "vmlinux", "initrd"))
         assert "admitted base" in auditor.follows("auditing.md", **offline | {"ENVBUILD_HOME": str(tmp_path / "own")})
         flip(tmp_path / "exported/initrd")
         assert "initrd: FAILED" in auditor.bash(script, status=1, **offline)
+        flip(tmp_path / "exported/initrd")
+        shutil.copy(make_key(tmp_path).public, tmp_path / "team.pub")
+        assert ": OK" not in auditor.bash(script, status=1, **offline), "cosign accepted another signer's key"

@@ -1,6 +1,6 @@
 """Fuzzes the pickle walker and the archive readers around it. They may only give a rating, or nothing.
 
-pip install atheris && python tests/fuzz/pickles.py -max_total_time=180
+`./dev fuzz` runs it. By itself: python tests/fuzz/pickles.py -max_total_time=180
 """
 
 import bz2

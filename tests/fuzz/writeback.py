@@ -72,7 +72,7 @@ def fuzz(data):
         names = range(source.ConsumeIntInRange(1, 4))
         return b"/".join(source.PickValueInList(NAMES) if source.ConsumeIntInRange(0, 7) else raw() for _ in names)
 
-    answers = {task: raw() for task in ("list", "fetch", "bundle") if source.ConsumeIntInRange(0, 9) == 9}
+    answers = {task: raw() for task in ("list", "fetch", "history", "trace") if source.ConsumeIntInRange(0, 9) == 9}
     count = range(source.ConsumeIntInRange(0, 8))
     check({path(): os.fsdecode(path()) if source.ConsumeBool() else raw() for _ in count}, **answers)
 

@@ -135,3 +135,28 @@ def test_a_guest_that_cannot_boot_shows_its_console(start, home, monkeypatch):
     )
     with pytest.raises(GuestError, match=r"(?s)stopped unexpectedly.*no disk named root"):
         start(home=home, cold=True)
+
+
+def test_where_kvm_has_worked_a_sandbox_is_never_emulated_unasked(hanging_kvm, start, home, monkeypatch, tmp_path):
+    accelerator.record_kvm_success(home)
+    with pytest.raises(GuestError, match="did not answer"):
+        start(home=home, cold=True)
+    assert accelerator.choose(home) == "kvm"
+    monkeypatch.setattr(accelerator, "DEVICE", str(tmp_path / "absent"))
+    with pytest.raises(HostError, match=r'KVM has worked on this host.*accelerator = "tcg"'):
+        accelerator.choose(home)
+    monkeypatch.setenv("ENVBUILD_ACCELERATOR", "tcg")
+    assert accelerator.choose(home) == "tcg"
+
+
+def test_a_boot_under_kvm_is_remembered_and_a_large_disk_costs_nothing(cpu, start, home, monkeypatch):
+    cpu("vmx")
+    real = qemu.arguments
+    monkeypatch.setattr(qemu, "arguments", lambda plan, fds: real(replace(plan, accelerator="tcg"), fds))
+    monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 300)
+    assert not accelerator.has_worked(home)
+    machine = start(Resources(1, GIB, 100 * GIB), home=home, cold=True)
+    assert accelerator.has_worked(home)
+    sectors_written = int(output(machine, "cat /sys/block/vdc/stat").split()[6])
+    assert sectors_written * 512 < 8 * MIB
+    assert int(output(machine, "df --output=avail -B1 /workspace | tail -1")) > 95 * GIB

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -35,23 +36,52 @@ def test_a_command_has_no_privilege(machine):
 
 
 def test_the_filter_refuses_mounting_rebooting_and_loading_modules(machine):
-    """`unshare(0)` and a `mount` of nothing give other answers without a filter. The rest are refused either way."""
+    """The calls are made as root and with null arguments, so without the filter none would answer EPERM."""
     source = """
         import ctypes, json
         libc = ctypes.CDLL(None, use_errno=True)
-        calls = dict(mount=165, unshare=272, reboot=169, init_module=175, finit_module=313, bpf=321, io_uring=425)
-        calls |= dict(x32_getpid=0x40000027, getpid=39)
+        calls = dict(mount=165, unshare=272, reboot=169, bpf=321, io_uring=425, x32_getpid=0x40000027, getpid=39)
         print(json.dumps({k: libc.syscall(n, 0, 0, 0, 0, 0) < 0 and ctypes.get_errno() for k, n in calls.items()}))
     """
-    answers = json.loads(output(machine, python(source)))
+    answers = json.loads(output(machine, python(source), user=0))
     assert answers.pop("getpid") is False
     assert set(answers.values()) == {errno.EPERM}
 
 
+def filter_answer(number, architecture=0xC000003E):
+    """Run the filter as the kernel would. A guest refuses to load modules anyway, so it cannot show this."""
+    program, at, value = list(struct.iter_unpack("<HBBI", lockdown.seccomp_filter())), 0, None
+    while True:
+        code, if_true, if_false, operand = program[at]
+        at += 1
+        if code == 0x06:
+            return operand
+        if code == 0x20:
+            value = {0: number, 4: architecture}[operand]
+        else:
+            at += if_true if {0x15: value == operand, 0x35: value >= operand}[code] else if_false
+
+
+def test_the_filter_itself_refuses_kernel_code_and_the_32_bit_interface():
+    refuse, allow = 0x00050000 | errno.EPERM, 0x7FFF0000
+    init_module, delete_module, kexec_load, finit_module, kexec_file_load, getpid = 175, 176, 246, 313, 320, 39
+    assert {filter_answer(n) for n in (init_module, delete_module, kexec_load, finit_module, kexec_file_load)} == {
+        refuse
+    }
+    assert (filter_answer(getpid), filter_answer(getpid, architecture=0x40000003)) == (allow, refuse)
+
+
 def test_the_kernel_is_locked_down(machine):
-    for path, value in lockdown.settings(0):
-        if path.startswith("/proc/sys/"):
-            assert output(machine, ["cat", path], inspect=True) == value
+    expected = {
+        "kernel/modules_disabled": "1",
+        "kernel/dmesg_restrict": "1",
+        "kernel/kptr_restrict": "2",
+        "user/max_user_namespaces": "0",
+        "fs/protected_hardlinks": "1",
+        "fs/protected_symlinks": "1",
+    }
+    values = output(machine, ["cat", *expected], cwd="/proc/sys", inspect=True).split()
+    assert dict(zip(expected, values, strict=True)) == expected
 
 
 def test_a_command_cannot_signal_or_impersonate_the_agent(machine):

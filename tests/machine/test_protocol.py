@@ -252,3 +252,10 @@ def test_the_agent_reads_the_same_frames_however_they_are_split(parts, sizes):
                         assert kind == DATA or number not in received
                         received[number] = kind, received.get(number, (kind, b""))[1] + bytes(payload)
     assert received == sent
+
+
+def test_a_guest_that_never_answers_is_reported_with_its_console():
+    with FakeGuest(greets=True) as guest:
+        guest.output = "device-mapper: verity: metadata block 1 is corrupted"
+        with pytest.raises(GuestError, match=r"did not answer.*console last said:\ndevice-mapper: verity"):
+            guest.channel.greeting(0.01)

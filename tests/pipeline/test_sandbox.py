@@ -3,15 +3,20 @@
 import asyncio
 import os
 import pickle
+import subprocess
+import sys
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 from support.commands import envbuild
 from support.images import wheel
+from support.signing import make_key
 
 from envbuild import AdmissionRefused, AsyncSandbox, EnvbuildError, FileInfo, Output, Pool, Result, Sandbox
+from envbuild_core.audit import AuditLog
 
 pytestmark = pytest.mark.usefixtures("in_workshop", "base_image")
 
@@ -200,3 +205,72 @@ def test_a_pool_judges_again_when_it_hands_out(policy):
             pool.sandbox(allow_hosts=["localhost:8080"])
         with pool.sandbox() as box:
             assert box.run("true").exit_code == 0
+
+
+def test_a_pool_resolves_its_paths_once(policy, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/policy.toml").write_text(policy.read_text())
+    monkeypatch.chdir(tmp_path)
+    with Pool("base", policy="policy.toml") as pool:
+        monkeypatch.chdir("elsewhere")
+        with pool.sandbox() as box:
+            assert box.verdict.policy.path == policy
+        policy.write_text(policy.read_text() + f'[revoked]\nimages = ["{box.image}"]')
+        with pytest.raises(AdmissionRefused, match="revoked"):
+            pool.sandbox()
+
+
+def test_a_pool_counts_todays_signatures_and_says_when_it_hashed(policy, tmp_path):
+    envbuild("export", "base", tmp_path / "image")
+    new = make_key(tmp_path)
+    with Pool(tmp_path / "image", policy=policy) as pool:
+        envbuild("resign", tmp_path / "image", "--key", new.private, "--policy", policy, home=tmp_path / "signer")
+        policy.write_text(f'[[signers]]\nkey = "{new.public}"\n')
+        asked = datetime.now(UTC)
+        with pool.sandbox() as box:
+            assert [each["id"] for each in box.verdict.to_json()["signers"]] == [new.id]
+            assert box.verdict.hashed_at < asked
+            assert f"hashed at {box.verdict.to_json()['hashed_at']}" in box.verdict.check("integrity").detail
+
+
+def test_common_tools_work_unconfigured(box):
+    script = "cd $(mktemp -d); git init -q; git commit -qm x --allow-empty; git config user.name Me"
+    script += "; git commit -qm y --allow-empty; git log --format=%an; python -c 'print(1)'"
+    assert box.run(script).stdout == "Me\nSandbox\n1\n"
+
+
+def test_reading_writing_and_listing_files_is_logged(box, in_workshop):
+    box.write_file("/tmp/logged", "four")
+    box.read_file("/tmp/logged")
+    box.list_files("/tmp")
+    records = [each for each in AuditLog(in_workshop.audit_log).read() if each.get("sandbox") == box.id][-3:]
+    assert [(each["event"], each["path"], each.get("bytes")) for each in records] == [
+        ("file-write", "/tmp/logged", 4),
+        ("file-read", "/tmp/logged", None),
+        ("file-list", "/tmp", None),
+    ]
+
+
+FORKING = """
+import os, sys
+from envbuild import EnvbuildError, Pool
+
+with Pool("base") as pool, pool.sandbox(workspace=sys.argv[1]) as box:
+    command = box.start("cat >note")
+    if os.fork() == 0:
+        for use in (lambda: box.run("true"), lambda: box.read_file("a"), box.changes, command.wait, pool.sandbox):
+            try:
+                use()
+            except EnvbuildError as error:
+                print("after a fork" in str(error), flush=True)
+        sys.exit()
+    os.wait()
+    print(command.finish("alive").exit_code)
+print(box.saved_changes.summary)
+box.saved_changes.discard()
+"""
+
+
+def test_a_forked_child_cannot_use_or_end_its_parents_sandbox(tmp_path):
+    result = subprocess.run([sys.executable, "-c", FORKING, tmp_path], capture_output=True, text=True, timeout=600)
+    assert result.stdout.splitlines() == [*["True"] * 5, "0", "1 added"], result.stderr

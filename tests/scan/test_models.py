@@ -199,10 +199,46 @@ def test_no_data_hides_a_dangerous_call_behind_it(value, protocol):
     assert look(pickle.dumps([value, Calls(eval, "1")], protocol)).risk == "dangerous"
 
 
+UNWRAPPERS = {
+    "gzip": gzip.decompress,
+    "zlib": zlib.decompress,
+    "bz2": bz2.decompress,
+    "xz": lzma.decompress,
+    "lzma": lzma.decompress,
+    "lz4": lz4.frame.decompress,
+    "zstd": zstandard.decompress,
+    "tar": lambda data: tarfile.TarFile(fileobj=io.BytesIO(data)).extractfile("deep/b").read(),
+    "zip": lambda data: zipfile.ZipFile(io.BytesIO(data)).read("deep/b"),
+    "zip with lzma": lambda data: zipfile.ZipFile(io.BytesIO(data)).read("b"),
+}
+
+
+def unwraps_to(wrapper, data):
+    try:
+        return UNWRAPPERS[wrapper](data)
+    except Exception:
+        return None
+
+
+@pytest.mark.parametrize("wrapper", UNWRAPPERS)
+def test_damage_that_the_usual_reader_overlooks_does_not_hide_a_dangerous_pickle(wrapper):
+    """Each byte is changed in turn. The wrapper's own library says whether the pickle can still be had."""
+    whole, still_readable = WRAPPERS[wrapper](dangerous()), 0
+    for at in range(0, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
+        data = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
+        sighting = look(data)
+        if unwraps_to(wrapper, data) == dangerous():
+            still_readable += 1
+            assert sighting is not None, at
+            assert sighting.risk in ("dangerous", "incomplete"), at
+    assert still_readable or wrapper in ("zlib", "bz2", "xz", "lz4", "zstd")
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.sampled_from(list(WRAPPERS)), st.sampled_from(PROTOCOLS), st.integers(0), st.binary(max_size=8))
-def test_any_damage_ends_in_a_rating_or_in_nothing(wrapper, protocol, at, noise):
+def test_damage_never_crashes_the_scanner_and_a_refusal_has_a_reason(wrapper, protocol, at, noise):
     data = WRAPPERS[wrapper](dangerous(protocol))
+    assert look(data).risk == "dangerous"
     at %= len(data)
-    sighting = look(data[:at] + noise + data[at + 1 :])
-    assert sighting is None or bool(sighting.reason) == (sighting.risk in ("dangerous", "incomplete"))
+    if sighting := look(data[:at] + noise + data[at + 1 :]):
+        assert bool(sighting.reason) == (sighting.risk in ("dangerous", "incomplete"))

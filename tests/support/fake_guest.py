@@ -21,6 +21,8 @@ def frame(kind, number, payload=b""):
 
 
 class FakeGuest:
+    output = ""
+
     def __init__(self, greets=False):
         host_end, self.socket = socket.socketpair()
         self.socket.settimeout(120)

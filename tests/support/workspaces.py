@@ -82,15 +82,26 @@ class Session:
 class FolderMachine:
     """Runs envbuild's guest commands for real, but on the host, with `root` in place of /workspace."""
 
+    running = True
+
     def __init__(self, root):
         self.root = root / "workspace"
         self.root.mkdir(parents=True)
         self._env = {"PATH": os.environ["PATH"], "HOME": str(root), "LC_ALL": "C", "GIT_CONFIG_NOSYSTEM": "1"}
+        self._processes, self.started = [], []
+        write(root, {".gitconfig": "[user]\nname = Sandbox\nemail = sandbox@envbuild.invalid\n"})
+
+    def kill_all(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
 
     def spawn(self, argv, **_):
         argv = [sys.executable, *argv[1:]] if argv[0].endswith("python3") else argv
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(argv, cwd=self.root, env=self._env, umask=0o022, **pipes)
+        self._processes.append(subprocess.Popen(argv, cwd=self.root, env=self._env, umask=0o022, **pipes))
+        self.started.append(argv)
+        return self._processes[-1]
 
     def sh(self, script):
         with self.spawn(["sh", "-ec", script]) as process:
@@ -117,7 +128,7 @@ class Endless(io.RawIOBase):
 class LyingMachine:
     """Claims to hold `files` (path bytes: bytes, or a link's target as text), or answers as `answers` says.
 
-    `answers` may have bytes or a stream for "list", "fetch", "bundle" and "stderr".
+    `answers` may have bytes or a stream for "list", "fetch", "history", "bundle", "trace" and "stderr".
     """
 
     def __init__(self, files=None, **answers):
@@ -125,11 +136,9 @@ class LyingMachine:
 
     def spawn(self, argv, **_):
         source = " ".join(argv)
-        task = next(
-            task
-            for task, sign in {"unpack": "--extract", "list": "find .", "bundle": "rev-list", "fetch": ""}.items()
-            if sign in source
-        )
+        signs = {"unpack": "--extract", "list": "find .", "history": "rev-list", "bundle": "pack-objects"}
+        signs |= {"trace": "vanished", "fetch": "O_NOFOLLOW", "other": ""}
+        task = next(task for task, sign in signs.items() if sign in source)
         return _LyingProcess(self, task)
 
     def answer(self, task, request):
@@ -139,8 +148,8 @@ class LyingMachine:
             stamp = int.from_bytes(os.urandom(4))
             return b"".join(b"f %d 644 %d 0 0\0%s\0" % (len(v), stamp, path) for path, v in self.files.items())
         if task == "fetch":
-            return b"".join(_fetched(self.files.get(path, b"")) for path in request.split(b"\0")[:-1])
-        return b"0\n" if task == "bundle" else b""
+            return b"".join(_fetched(self.files.get(path, b"")) for path in request.split(b"\0")[:-2])
+        return b""
 
 
 def _fetched(value):

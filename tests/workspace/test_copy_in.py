@@ -143,7 +143,7 @@ def test_history_comes_along_without_tokens_hooks_or_commands(host, enter, tmp_p
 
 
 def test_a_tracked_credential_is_not_a_deletion_and_the_history_can_stay_out_too(host, enter, said):
-    repository(host, {".env": "A=1", "a": "1"})
+    write(repository(host, {".env": "A=1", "a": "1"}), {".env": "A=the real one"})
     session = enter(host)
     assert session.sh("echo 2 > a; git commit -qam Second; git show --name-only --format=") == "a\n"
     assert "git tracks .env" in said.text

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from support.workspaces import snapshot, write
@@ -20,6 +21,9 @@ EDITS = """
 echo 2 | tee a b; rm -r gone was-file was-folder; mkdir -p was-file new/er
 echo 2 | tee was-file/x was-folder new/er/x; ln -s ../a new/link
 """
+AFTER = dict.fromkeys(["a", "b", "was-file/x", "was-folder", "new/er/x"], (0o644, b"2\n")) | {
+    "new/link": ("link", "../a")
+}
 
 
 def fail_at(step, failure, patch):
@@ -57,13 +61,19 @@ def disk_full(step, changes):
         struck.append(step)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    host, said = Path(changes.origin.workspace), None
+    before = snapshot(host)
     with pytest.MonkeyPatch.context() as patch:
         fail_at(step, fail, patch.setattr)
         try:
             changes.apply()
         except HostError as error:
-            struck.append(error)
-    assert all("No space left" in str(error) for error in struck[1:])
+            said = str(error)
+    if said is None:
+        assert snapshot(host) == AFTER, "a failure went unreported"
+    else:
+        assert "No space left" in said
+        assert snapshot(host) in (before, AFTER), "it was left half done"
     return bool(struck)
 
 

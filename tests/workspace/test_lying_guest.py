@@ -27,7 +27,6 @@ LIES = {
     "a malformed list": (lambda: LyingMachine(list=b"f x\0a\0"), "malformed"),
     "an endless list": (lambda: LyingMachine(list=Endless(b"f 1 644 1 0 0\0a\0")), "over the limit"),
     "an endless name": (lambda: LyingMachine(list=Endless(b"a", b"f 1 644 1 0 0\0")), "over the limit"),
-    "too many files": (lambda: LyingMachine({b"%d" % n: b"" for n in range(2000)}), "limit of 1,000 files"),
     "an oversized piece": (lambda: LyingMachine(ONE, fetch=b"f\1\xa4\xff\xff\xff\xff"), "oversized"),
     "an endless file": (lambda: LyingMachine(ONE, fetch=Endless(b"\0\1\0\0" + bytes(65536), b"f\1\xa4")), "limit"),
     "a file cut short": (lambda: LyingMachine(ONE, fetch=b"f\1\xa4\0\0\0\5ab"), "stopped short"),
@@ -60,11 +59,19 @@ def test_a_lie_ends_in_a_clear_error_with_bounded_memory(host, home, tmp_path, l
 
 
 @pytest.mark.usefixtures("_small_limits")
-@pytest.mark.parametrize("bundle", [b"1\nnot a bundle", b"x\n", Endless(b"x", b"1\n")])
-def test_a_false_bundle_is_dropped(host, home, said, bundle):
-    changes = Session(write(host, {}), LyingMachine({b".git": b"", **ONE}, bundle=bundle), home).collect()
-    assert (changes.summary, changes.commits) == ("1 added", None)
-    assert "commits are lost" in said.text
+@pytest.mark.parametrize("lie", [{"bundle": b"not a pack"}, {"bundle": Endless(b"x", b"PACK")}, {"history": b"x\n"}])
+def test_a_false_bundle_is_dropped(host, home, lie):
+    answers = {"history": b"%s\0%s HEAD\n\0\0" % (b"1" * 40, b"1" * 40), **lie}
+    changes = Session(write(host, {}), LyingMachine({b".git": b"", **ONE}, **answers), home).collect()
+    assert (changes.summary, changes.commits) == ("1 added (incomplete)", None)
+    assert "commits are lost" in changes.unsaved[0]
+
+
+@pytest.mark.parametrize("answer", [b"7 a\0", b"x\0", b"0 ../outside\0"])
+def test_a_false_account_of_a_move_is_an_error(host, home, answer):
+    session = Session(write(host, {"gone": "1"}), LyingMachine(ONE, trace=answer), home)
+    with pytest.raises(EnvbuildError, match=r"malformed|not a path inside"):
+        session.collect()
 
 
 def test_terminal_escapes_in_a_name_are_refused_and_spelled_out(host, home):
@@ -93,7 +100,7 @@ def test_whatever_the_guest_claims_the_rules_hold(files):
 
 
 @settings(SEEDED, max_examples=60)
-@given(answers=st.dictionaries(st.sampled_from(["list", "fetch", "bundle"]), st.binary(max_size=30)))
+@given(answers=st.dictionaries(st.sampled_from(["list", "fetch", "history", "trace"]), st.binary(max_size=30)))
 def test_any_bytes_end_in_a_result_or_an_error(answers):
     check({b".git": b"", **ONE}, **answers)
 

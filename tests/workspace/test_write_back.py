@@ -279,10 +279,10 @@ def test_the_commands_list_show_bundle_apply_and_discard(host, enter, home, tmp_
     envbuild("changes", "--patch", status=2)
 
 
-def test_a_repository_that_the_guest_broke_costs_only_the_commits(host, enter, said):
+def test_a_repository_that_the_guest_broke_costs_only_the_commits(host, enter):
     changes = enter(repository(host, {"a": "1"})).collect("echo 2 > a; git commit -qam Second; rm -r .git/objects")
-    assert changes.summary == "1 modified"
-    assert "commits are lost" in said.text
+    assert changes.summary == "1 modified (incomplete)"
+    assert "commits are lost" in changes.unsaved[0]
 
 
 def test_a_patch_cannot_drive_the_terminal(host, enter):

@@ -1,15 +1,17 @@
 """One Sigstore bundle: who signed it, and that it says what its file name promises about this very image."""
 
 import json
+import os
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 
 from envbuild_attest.admission.cache import Cache
 from envbuild_attest.policy import Policy
 from envbuild_attest.signing.verify import Envelope, Signer, verify_bundle
 from envbuild_attest.statements import PAYLOAD_TYPE, Statement, read_statement
 from envbuild_core.digests import digest_bytes, digest_file
-from envbuild_core.errors import DigestMismatchError, EvidenceError, MalformedError
+from envbuild_core.errors import DigestMismatchError, MalformedError
 
 
 class VerifiedBundle:
@@ -22,12 +24,9 @@ class VerifiedBundle:
         self.digest = digest_bytes(raw)
         self._raw = raw
         self._policy = policy
-        inputs = ["bundle", self.digest, digest_file(policy.trust_root), *sorted(key.id for key in policy.keys)]
+        keys = sorted(key.id for key in policy.keys)
+        inputs = ["verified bundle", self.digest, digest_file(policy.trust_root), *_libraries(), *keys]
         facts = json.loads(cache.get(inputs, self._facts))
-        if "error" in facts:
-            error = EvidenceError(facts["error"])
-            error.code = facts["code"]
-            raise error
         if facts["predicate_type"] != predicate_type:
             raise MalformedError(f"its predicate type is {facts['predicate_type']}, not {predicate_type}")
         if cache.image not in facts["subjects"]:
@@ -46,12 +45,21 @@ class VerifiedBundle:
         return verify_bundle(self._raw, keys=self._policy.keys, trust_root=self._policy.trust_root)
 
     def _facts(self) -> bytes:
-        try:
-            facts = {
-                "signer": asdict(self._envelope.signer),
-                "predicate_type": self.statement.predicate_type,
-                "subjects": self.statement.subjects,
-            }
-        except EvidenceError as error:
-            facts = {"code": error.code, "error": error.message}
+        """A failure raises, and so is never cached: it may have a passing cause, such as a wrong clock."""
+        facts = {
+            "signer": asdict(self._envelope.signer),
+            "predicate_type": self.statement.predicate_type,
+            "subjects": self.statement.subjects,
+        }
         return json.dumps(facts).encode()
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    """Identifies the installed copies of the libraries that verify, without the cost of importing them."""
+    stamps = []
+    for name in ("sigstore", "cryptography"):
+        if (package := find_spec(name)) and package.origin:
+            status = os.stat(package.origin)
+            stamps.append(f"{package.origin} {status.st_size} {status.st_mtime_ns} {status.st_ino}")
+    return tuple(stamps)

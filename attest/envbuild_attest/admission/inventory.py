@@ -27,19 +27,25 @@ def live_inventory(image: Image, home: Home, deep: bool = False) -> Inventory:
     return Inventory.from_bytes(Cache(home, image.digest, deep).get(["inventory", cache_key()], scan))
 
 
-def check_sbom(image: Image, inventory: Inventory, endorsements: Sequence[Endorsement], cache: Cache) -> Check:
-    """Every signer that counts must have signed a true SBOM. Signing again corrects a signer's mistake."""
-    best: dict[str, tuple[list[str], list[str]]] = {}
-    for endorsement in endorsements:
-        result = _compare(image, inventory, endorsement, cache)
-        earlier = best.get(endorsement.signer.id, result)
-        best[endorsement.signer.id] = min(earlier, result, key=lambda lists: tuple(map(len, lists)))
-    mismatches = list(dict.fromkeys(text for found, _ in best.values() for text in found))
-    warnings = [text for _, found in best.values() for text in found]
+def check_sbom(
+    image: Image, inventory: Inventory, endorsements: Sequence[Endorsement], cache: Cache
+) -> tuple[Check, tuple[Endorsement, ...]]:
+    """Every signer that counts must have signed a true SBOM. Signing again corrects a signer's mistake.
+
+    Returns the check, and of each signer's endorsements the one that is nearest to the truth.
+    """
+    results = [(each, *_compare(image, inventory, each, cache)) for each in endorsements]
+    best: dict[str, tuple[Endorsement, list[str], list[str]]] = {}
+    for result in results:
+        signer = result[0].signer.id
+        best[signer] = min(best.get(signer, result), result, key=lambda each: (len(each[1]), len(each[2])))
+    mismatches = list(dict.fromkeys(text for _, found, _ in best.values() for text in found))
+    warnings = [text for _, _, found in best.values() for text in found]
     detail = f"{count(len(inventory.packages), 'package')} in the image, as the signed SBOM says"
     if mismatches:
         detail = f"the signed SBOM differs from the image in {count(len(mismatches), 'place')}"
-    return Check.of("sbom", detail, [Reason("sbom-mismatch", m) for m in mismatches[:_MISMATCHES_SHOWN]], warnings)
+    reasons = [Reason("sbom-mismatch", text) for text in mismatches[:_MISMATCHES_SHOWN]]
+    return Check.of("sbom", detail, reasons, warnings), tuple(endorsement for endorsement, _, _ in best.values())
 
 
 def _compare(image: Image, inventory: Inventory, endorsement: Endorsement, cache: Cache) -> tuple[list[str], list[str]]:

@@ -27,8 +27,10 @@ class SandboxRequest:
     accelerator: str | None = None
     """None when nothing will boot."""
 
-    def over(self, defaults: SandboxDefaults) -> SandboxDefaults:
-        hosts = dict.fromkeys(map(normalise_pattern, (*defaults.allow_hosts, *self.allow_hosts)))
+    def over(self, defaults: SandboxDefaults, spec_hosts: tuple[str, ...] | None = None) -> SandboxDefaults:
+        """The sandbox that results. With `spec_hosts`, the defaults open only what those open too."""
+        signed = defaults.allow_hosts if spec_hosts is None else _common_hosts(defaults.allow_hosts, spec_hosts)
+        hosts = dict.fromkeys(map(normalise_pattern, (*signed, *self.allow_hosts)))
         return SandboxDefaults(
             self.cpus or defaults.cpus, self.memory or defaults.memory, self.disk or defaults.disk, tuple(hosts)
         )
@@ -82,10 +84,17 @@ def check_advisories(assessment: Assessment, rules: AdvisoryRules, now: datetime
     return Check.of("advisories", "; ".join(parts + [unchecked] * bool(missing)), reasons, warnings)
 
 
-def check_policy(digest: str, inventory: Inventory, policy: Policy, denied: list[Reason]) -> Check:
-    """Revoked images and denied packages, together with what `check_sandbox` has `denied`."""
-    reasons = [Reason("revoked", f"the policy revokes the image {digest}")] if digest in policy.revoked_images else []
-    reasons += [
+def check_revocation(digest: str, policy: Policy) -> Check | None:
+    """The failed policy check of a revoked image. It needs only the digest, so it runs before any layer is read."""
+    if digest not in policy.revoked_images:
+        return None
+    reason = Reason("revoked", f"the policy revokes the image {digest}")
+    return Check.of("policy", f"1 violation of {policy.path}", [reason], [])
+
+
+def check_policy(inventory: Inventory, policy: Policy, denied: list[Reason]) -> Check:
+    """Denied packages, together with what `check_sandbox` has `denied`."""
+    reasons = [
         Reason("denied-package", f"the policy denies {package.name} {package.version} ({package.purl})")
         for package in inventory.packages
         if any(
@@ -115,6 +124,15 @@ def check_sandbox(sandbox: SandboxDefaults, accelerator: str | None, caps: Sandb
             if not any(_covers(cap, host) for cap in caps.allow_hosts)
         ]
     return [Reason("sandbox-denied", problem) for problem in problems]
+
+
+def _common_hosts(one: tuple[str, ...], other: tuple[str, ...]) -> list[str]:
+    """The patterns, from either list, that both lists allow in full."""
+    return [
+        host
+        for host in (*one, *other)
+        if any(_covers(cap, host) for cap in one) and any(_covers(cap, host) for cap in other)
+    ]
 
 
 def _covers(cap: str, host: str) -> bool:

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 
 from envbuild_attest.admission.bundles import VerifiedBundle
 from envbuild_attest.admission.cache import Cache
+from envbuild_attest.admission.candidate import AskedName
 from envbuild_attest.admission.verdict import Check, Reason
-from envbuild_attest.policy import Policy, TrustedSigner
+from envbuild_attest.policy import Grant, Policy, TrustedSigner
 from envbuild_attest.signing.verify import Signer
 from envbuild_attest.statements import PROVENANCE_TYPE, SBOM_TYPE
 from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
@@ -30,7 +31,11 @@ def describe_signer(signer: Signer) -> str:
 
 
 def check_signers(
-    attestations: Sequence[Attestation], signed_name: Callable[[], str], policy: Policy, cache: Cache
+    attestations: Sequence[Attestation],
+    signed_name: Callable[[], str],
+    asked: AskedName | None,
+    policy: Policy,
+    cache: Cache,
 ) -> tuple[Check, tuple[Endorsement, ...]]:
     """The check, and the endorsements that count. When those are enough, what is wrong with the others is ignored."""
     counted: list[Endorsement] = []
@@ -40,7 +45,7 @@ def check_signers(
         outcome = _endorsement(attestation, policy, cache)
         if isinstance(outcome, Reason):
             problems.append(outcome)
-        elif isinstance(trusted := _trusted_as(outcome.signer, signed_name, policy), Reason):
+        elif isinstance(trusted := _trusted_as(outcome.signer, signed_name, asked, policy), Reason):
             problems.append(trusted)
         else:
             counted.append(outcome)
@@ -49,7 +54,9 @@ def check_signers(
     independent = _independent(entries)
     names = ", ".join(dict.fromkeys(describe_signer(endorsement.signer) for endorsement in counted))
     if independent >= policy.threshold:
-        return Check.of("signature", f"signed by {names}", [], []), tuple(counted)
+        wrong = _check_name(signed_name(), asked) if asked else []
+        detail = f"signed by {names}, but under another name" if wrong else f"signed by {names}"
+        return Check.of("signature", detail, wrong, []), tuple(counted)
     if counted:
         detail = f"the policy asks for {count(policy.threshold, 'signer')}, and only {independent} counts: {names}"
         problems.insert(0, Reason("too-few-signers", detail))
@@ -78,7 +85,20 @@ def _endorsement(attestation: Attestation, policy: Policy, cache: Cache) -> Endo
     return Endorsement(sbom.signer, attestation, provenance, sbom)
 
 
-def _trusted_as(signer: Signer, signed_name: Callable[[], str], policy: Policy) -> set[TrustedSigner] | Reason:
+def _check_name(signed_name: str, asked: AskedName) -> list[Reason]:
+    expected = asked.binding.signed_names
+    if not expected or signed_name in expected:
+        return []
+    message = (
+        f"{asked.text} stands for an image signed as `{'` or `'.join(expected)}`, and this one is `{signed_name}`; "
+        f"if that change is meant, run `envbuild images --forget {asked.text}` and pull it again"
+    )
+    return [Reason("wrong-name", message)]
+
+
+def _trusted_as(
+    signer: Signer, signed_name: Callable[[], str], asked: AskedName | None, policy: Policy
+) -> set[TrustedSigner] | Reason:
     """The policy's entries under which `signer` may vouch for this image."""
     who = describe_signer(signer)
     if signer.id in policy.revoked_signers:
@@ -87,12 +107,22 @@ def _trusted_as(signer: Signer, signed_name: Callable[[], str], policy: Policy) 
     if not grants:
         claims = f"issuer {signer.issuer}, repository {signer.repository}, ref {signer.ref}"
         return Reason("untrusted-signer", f"{who} with {claims} is not trusted; {_how_to_trust(policy)}")
-    entries = {
-        grant.signer
-        for grant in grants
-        if grant.images is None or any(fnmatchcase(signed_name(), pattern) for pattern in grant.images)
-    }
-    return entries or Reason("untrusted-signer", f"the policy does not let {who} vouch for `{signed_name()}`")
+    grants = [grant for grant in grants if _covers(grant, signed_name())]
+    if not grants:
+        return Reason("untrusted-signer", f"the policy does not let {who} vouch for `{signed_name()}`")
+    if repository := asked and asked.binding.repository:
+        grants = [grant for grant in grants if _covers(grant, repository)]
+    if not grants:
+        message = (
+            f"`{signed_name()}` came from a repository named `{repository}`, and the policy does not let {who} vouch "
+            "for that name; if it is the image that you mean, pull it with `--as NAME`"
+        )
+        return Reason("wrong-name", message)
+    return {grant.signer for grant in grants}
+
+
+def _covers(grant: Grant, name: str) -> bool:
+    return grant.images is None or any(fnmatchcase(name, pattern) for pattern in grant.images)
 
 
 def _independent(entries: Mapping[str, set[TrustedSigner]]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Source:
         self._folder = folder
         self._stack = ExitStack()
         self._copy: Path | None = None
+        self._hashed_at: datetime | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -31,7 +33,20 @@ class Source:
 
     @cached_property
     def attestations(self) -> list[Attestation]:
-        return self._store.attestations(self.digest) if self._stored else read_attestations(self._folder)
+        return self.attestations_in(self._folder)
+
+    def attestations_in(self, folder: Path) -> list[Attestation]:
+        """The attestations that `folder`, which holds this image or a copy of it, has at this moment."""
+        return (
+            self._store.attestations(self.digest) if folder.parent == self._store.images else read_attestations(folder)
+        )
+
+    def check_bytes(self) -> datetime:
+        """Hash every byte against the manifest unless that has been done, and return when it was."""
+        if self._hashed_at is None:
+            self.image.check_chunks()
+            self._hashed_at = datetime.now(UTC)
+        return self._hashed_at
 
     @cached_property
     def signed_name(self) -> str:

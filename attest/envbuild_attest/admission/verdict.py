@@ -1,9 +1,11 @@
 """What admission found."""
 
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from envbuild_core.errors import EnvbuildError
+from envbuild_core.units import timestamp
 
 if TYPE_CHECKING:
     from envbuild_attest.admission.signers import Endorsement
@@ -50,6 +52,8 @@ class Verdict:
     config: "ImageConfig | None" = field(default=None, repr=False)
     inventory: "Inventory | None" = field(default=None, repr=False)
     assessment: "Assessment | None" = field(default=None, repr=False)
+    hashed_at: datetime | None = None
+    """When every byte was hashed. For a sandbox from a pool, that was when its machine started."""
 
     @property
     def admitted(self) -> bool:
@@ -83,6 +87,7 @@ class Verdict:
             "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in self.checks],
             "reasons": [asdict(reason) for reason in self.reasons],
             "warnings": list(self.warnings),
+            "hashed_at": self.hashed_at and timestamp(self.hashed_at),
         }
 
     def to_audit(self) -> dict[str, Any]:
@@ -92,6 +97,8 @@ class Verdict:
             "name": self.name,
             "signers": list(dict.fromkeys(endorsement.signer.id for endorsement in self.signers)),
             "policy": self.policy.digest,
+            "policy_files": {str(path): digest for path, digest in self.policy.files.items()},
+            "hashed_at": self.hashed_at and timestamp(self.hashed_at),
             "advisories": self.assessment.digest if self.assessment else None,
             "checks": {check.name: check.status for check in self.checks},
             "reasons": [asdict(reason) for reason in self.reasons],

@@ -72,7 +72,11 @@ def signature_scheme(key: "PublicKeyTypes") -> tuple[Any, ...] | None:
 
 
 def load_public_key(path: Path) -> PublicKey:
-    text = read_text(path)
+    return parse_public_key(read_text(path), path)
+
+
+def parse_public_key(text: str, path: Path) -> PublicKey:
+    """The one public key in `text`, which was read from `path`."""
     if "PRIVATE KEY-----" in text:
         raise InputError(f"{path} is a private key", hint="name its public half, the .pub file")
     blocks = _PEM.findall(text)

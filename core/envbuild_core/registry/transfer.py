@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envbuild_core import limits, progress
 from envbuild_core.attestations import Attestation
+from envbuild_core.bindings import PULLED
 from envbuild_core.digests import digest_file, short
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, EvidenceError, InputError, MalformedError
@@ -18,9 +19,6 @@ from envbuild_core.registry.attestations import content_digest, pull_attestation
 from envbuild_core.registry.reference import Reference
 from envbuild_core.registry.repository import Repository
 from envbuild_core.store import Store
-
-_PULLED = "pulled.json"
-"""Beside a stored image: for each repository, the content digests of the attestations that came from it."""
 
 
 def push_image(image: Image, attestations: Sequence[Attestation], reference: Reference) -> int:
@@ -123,7 +121,7 @@ def _refresh(store: Store, digest: str, origin: str, offered: Sequence[Attestati
     """What `origin` offers takes the place of what it offered before. Attestations from elsewhere are left alone."""
     if not offered:
         return
-    record = store.folder(digest) / _PULLED
+    record = store.folder(digest) / PULLED
     with locked(store.home.lock_file("attestations")):
         origins = _read_record(record)
         held = {content_digest(attestation): attestation for attestation in store.attestations(digest)}

@@ -1,22 +1,20 @@
 """What a sandbox changed in its workspace: to look at, to keep for later, and to write back."""
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_core import limits, progress
 from envbuild_core.audit import AuditLog
-from envbuild_core.errors import EnvbuildError, HostError, InputError
-from envbuild_core.files import locked, replacing
+from envbuild_core.errors import HostError, InputError
+from envbuild_core.files import is_leased, remove_tree, replacing
 from envbuild_core.home import Home
 from envbuild_core.text import count, printable
-from envbuild_core.units import format_size
-from envbuild_runtime.workspace import paths, record, rules
+from envbuild_runtime.workspace import paths, record
+from envbuild_runtime.workspace.applying import Applied, choose, report_applied
 from envbuild_runtime.workspace.content import Content, FileChange
 from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.guest import Commits
@@ -27,20 +25,22 @@ from envbuild_runtime.workspace.writeback import ConflictError, Writer
 _MOST_PATHS_LOGGED = 200
 
 
-@dataclass(frozen=True)
-class Applied:
-    written: tuple[str, ...]
-    """Paths that are now as the sandbox left them, deleted ones included."""
-    held: tuple[str, ...]
-    refused: tuple[Refusal, ...]
-    conflicts: tuple[str, ...]
-
-
 class Changes:
     """True when there is anything to see. It stays usable after its sandbox has closed."""
 
-    def __init__(self, origin: Origin, delta: Delta, content: Content, *, home: Home, log: AuditLog) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        delta: Delta,
+        content: Content,
+        *,
+        home: Home,
+        log: AuditLog,
+        on_use: Callable[["Changes"], None] = lambda _: None,
+    ) -> None:
+        """`on_use` tells a running sandbox that these have been saved, applied or bundled."""
         self.origin = origin
+        self._on_use = on_use
         self._delta = delta
         self._content = content
         self._home = home
@@ -64,7 +64,28 @@ class Changes:
     @property
     def ignored(self) -> tuple[str, ...]:
         """The first hundred new paths that did not come back because git ignores them."""
-        return self._delta.ignored
+        return tuple(each.path for each in self.left_behind)
+
+    @property
+    def left_behind(self) -> tuple[Refusal, ...]:
+        """The paths in `ignored`, each with the reason."""
+        return self._delta.left_behind
+
+    @property
+    def state(self) -> str:
+        """`running` while the sandbox may still replace this save, `interrupted` if it died first, else `complete`."""
+        marker = self._folder / record.LIVE
+        if is_leased(marker):
+            return "running"
+        return "interrupted" if marker.exists() else "complete"
+
+    @property
+    def unsaved(self) -> tuple[str, ...]:
+        """A sentence for each piece of the sandbox's work that is missing here, or may be."""
+        if self.state != "interrupted":
+            return self._delta.unsaved
+        cut_short = f"the sandbox ended before its last save, so work after {self.origin.time[:19]}Z may not be saved"
+        return (*self._delta.unsaved, cut_short)
 
     @property
     def commits(self) -> Commits | None:
@@ -76,13 +97,18 @@ class Changes:
         return self._refresh().applied
 
     @property
+    def is_bundled(self) -> bool:
+        """Whether the commits have been written to a bundle, by any process."""
+        return self._refresh().bundled
+
+    @property
     def is_pending(self) -> bool:
         """Whether it holds a file that was never written, or commits that were never taken out."""
         done = self._refresh()
         return any(each.path not in done.applied for each in self.files) or bool(self.commits and not done.bundled)
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.refused or self.commits)
+        return bool(self._delta)
 
     def __repr__(self) -> str:
         return f"<Changes {self.id}: {self.summary}>"
@@ -95,27 +121,22 @@ class Changes:
             parts[-1] += f" ({held:,} held back)"
         parts += [f"{len(self.refused):,} refused"] if self.refused else []
         parts += [count(self.commits.count, "commit")] if self.commits else []
-        return ", ".join(parts) or "no changes"
+        return (", ".join(parts) or "no changes") + (" (incomplete)" if self._delta.unsaved else "")
 
     @property
     def patch(self) -> str:
         """All of `files` as a patch for `git apply`, held-back ones too."""
-        pieces, size = [], 0
-        for piece in self.iter_patch():
-            pieces.append(piece)
-            size += len(piece)
-            if size > limits.MAX_PATCH_BYTES:
-                raise EnvbuildError(
-                    f"the patch is over the limit of {format_size(limits.MAX_PATCH_BYTES)}",
-                    hint="stream it with `iter_patch()` or `envbuild changes ID --patch`",
-                )
-        return "".join(pieces)
+        from envbuild_runtime.workspace.patch import joined
 
-    def iter_patch(self) -> Iterator[str]:
-        from envbuild_runtime.workspace.patch import render
+        return joined(self.iter_patch())
 
+    def iter_patch(self, *, relative: bool = False) -> Iterator[str]:
+        """The patch in pieces. As in `git diff`, paths start at the repository's top, unless `relative`."""
+        from envbuild_runtime.workspace.patch import place_in_repository, render
+
+        prefix = "" if relative else place_in_repository(Path(self.origin.workspace))
         for change in self.files:
-            yield from render(change, self._content)
+            yield from render(replace(change, path=paths.join(prefix, change.path)), self._content)
 
     def to_json(self) -> dict[str, Any]:
         applied, commits = self.applied, self.commits
@@ -132,6 +153,9 @@ class Changes:
             ],
             "refused": [asdict(refusal) for refusal in self.refused],
             "ignored": list(self.ignored),
+            "left_behind": [asdict(each) for each in self.left_behind],
+            "state": self.state,
+            "unsaved": list(self.unsaved),
             "commits": commits and {"count": commits.count, "refs": list(commits.refs)},
         }
 
@@ -139,6 +163,7 @@ class Changes:
         """Keep these for `envbuild changes` and `envbuild apply`."""
         with self._locked():
             self._save()
+        self._on_use(self)
 
     def apply(self, include: Iterable[str | os.PathLike[str]] = (), *, skip_conflicts: bool = False) -> Applied:
         """Write the changes into the workspace, and of the held-back ones those that `include` names.
@@ -156,15 +181,9 @@ class Changes:
             later = f"put that right, then run `envbuild apply {self.id}`" if self._folder.exists() else None
             place = printable(str(error.filename or self.origin.workspace))
             raise HostError(f"cannot write {place}: {error.strerror}", hint=later) from None
-        if result.held:
-            progress.warn(
-                f"held back, since the host would act on them: {paths.listed(result.held)}\n"
-                f"read them, then name each: envbuild apply {self.id} --include PATH"
-            )
-        if result.conflicts:
-            progress.warn(f"skipped, since the host changed them meanwhile: {paths.listed(result.conflicts)}")
-        for reason in sorted({refusal.reason for refusal in result.refused}):
-            progress.warn(f"refused {paths.listed([r.path for r in result.refused if r.reason == reason])}: {reason}")
+        finally:
+            self._on_use(self)
+        report_applied(result, self.id, self.files)
         return result
 
     def write_bundle(self, path: str | os.PathLike[str]) -> None:
@@ -178,17 +197,19 @@ class Changes:
             raise HostError(f"cannot write {path}: {error.strerror}") from None
         with self._locked():
             self._advance(replace(self._refresh(), bundled=True))
+        self._on_use(self)
 
     def discard(self) -> None:
         """Remove the saved copy, if there is one."""
         with self._locked(), self._home.scratch() as bin_, suppress(FileNotFoundError):
             self._refresh()
             Writer(Folder(Path(self.origin.workspace)), self._content, self.id).clear_up(self.files)
+            if earlier := record.predecessor(self._folder):
+                remove_tree(self._folder.with_name(earlier))
             self._folder.rename(bin_ / self.id)
 
     def _locked(self) -> AbstractContextManager[None]:
-        name = hashlib.sha256(os.fsencode(self.origin.workspace)).hexdigest()[:16]
-        return locked(self._home.lock_file(f"workspace-{name}"))
+        return record.workspace_lock(self._home, self.origin.workspace)
 
     def _refresh(self) -> Progress:
         self._progress = record.read_progress(self._folder) or self._progress
@@ -202,6 +223,7 @@ class Changes:
     def _save(self) -> None:
         if self._folder.exists():
             return
+        check_not_replaced(self._folder)
         with self._home.scratch() as folder:
             fd = os.open(folder / record.CONTENT, os.O_RDWR | os.O_CREAT, 0o600)
             kept = Content(fd)
@@ -232,11 +254,7 @@ class Changes:
         writer = Writer(host, self._content, self.id)
         waiting = [change for change in self.files if change.path not in done.applied]
         writer.clear_up(waiting)
-        refused = rules.refusals(waiting, self._content, host)
-        barred = {refusal.path for refusal in refused}
-        allowed = [change for change in waiting if change.path not in barred]
-        held = {c.path for c in allowed if (c.held or rules.why_held(c.path)) and not paths.is_within(c.path, named)}
-        plan = writer.plan(change for change in allowed if change.path not in held)
+        plan, held, refused = choose(waiting, named, writer, host, self._content, self._home)
         stopped = bool(plan.conflicts) and not skip_conflicts
         written = [] if stopped else sorted(plan.done + [change.path for change in plan.removals + plan.writes])
         result = Applied(tuple(written), tuple(sorted(held)), (*self.refused, *refused), tuple(plan.conflicts))
@@ -260,4 +278,12 @@ class Changes:
             workspace=self.origin.workspace,
             counts={name: len(items) for name, items in lists.items()},
             **{name: items[:_MOST_PATHS_LOGGED] for name, items in lists.items()},
+        )
+
+
+def check_not_replaced(folder: Path) -> None:
+    """Raise if the save that was in `folder` has given way to a later one, which the user has not reviewed."""
+    if later := record.successor(folder):
+        raise InputError(
+            f"the sandbox has saved again since {folder.name}", hint=f"review the latest: envbuild changes {later.name}"
         )

@@ -8,7 +8,11 @@ HEAD_BYTES = 64 * 1024
 
 _NAMES = Patterns(
     """
-    .env .env.* *.env .dev.vars !*.example !*.sample !*.template !*.dist !example.env !sample.env
+    .env .env.* .env-* .env_* *.env .envrc .envrc.* .dev.vars .dev.vars.* .mcp.json **/.cursor/mcp.json
+    kubeconfig kubeconfig.y*ml kubeconfig.json *.kubeconfig *.tfvars *.tfvars.json .terraformrc credentials.tfrc.json
+    master.key **/config/credentials/*.key
+    !*.example !*.sample !*.template !*.dist !.env[-_]example !.env[-_]sample !.env[-_]template
+    !example.env !sample.env !example.tfvars
     .ssh/ .gnupg/ .aws/ .azure/ .password-store/ **/.config/gcloud/ **/.config/gh/ **/.kube/config
     **/.docker/config.json **/.cargo/credentials* **/.gem/credentials **/.streamlit/secrets.toml
     **/huggingface/token **/.claude/.credentials.json **/.codex/auth.json
@@ -21,8 +25,13 @@ _TOKEN = re.compile(
     rb"(?:_authToken|_auth|_password|npmAuthToken|npmAuthIdent)\"?[ \t]*[=:][ \t]*\"?[^\s$\"]"
     rb"|://[^\s/@${]{1,512}@|(?i:extraheader)[ \t]*="
 )
-_KEY = re.compile(rb"^-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----\r?$|^AGE-SECRET-KEY-1", re.MULTILINE)
-_KEY_FILE_STARTS = (b"-----BEGIN ", b"Bag Attributes", b"AGE-SECRET-KEY-1", b"# created: ")
+_KEY = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t]*(?:-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----[ \t\r]*$|AGE-SECRET-KEY-1"
+    rb"|client-key-data: *[A-Za-z0-9+/]{40})",
+    re.MULTILINE,
+)
+_KEY_SIGNS = (b"PRIVATE KEY", b"AGE-SECRET-KEY-1", b"client-key-data")
+_SOURCE_CODE = re.compile(r".*\.(?:pyi?|[cm]?[jt]sx?|go|rs|java|kt|scala|rb|php|cs|swift|exs?|c|cc|cpp|h|hpp|md|rst)")
 _SERVICE_ACCOUNT = re.compile(rb'"private_key"\s*:\s*"-----BEGIN ')
 
 
@@ -34,6 +43,8 @@ def holds_credential(name: str, head: bytes) -> bool:
     """Whether the file is a private key, or a tool's settings with a token. Source code that quotes one is neither."""
     if name in _SETTINGS or (name == "config" and b"repositoryformatversion" in head):
         return _TOKEN.search(head) is not None
-    if head.lstrip().startswith(_KEY_FILE_STARTS) or name.lower().endswith((".pem", ".key")):
-        return _KEY.search(head) is not None
-    return name.endswith(".json") and _SERVICE_ACCOUNT.search(head) is not None
+    if not any(sign in head for sign in _KEY_SIGNS):
+        return False
+    if _SOURCE_CODE.fullmatch(name.lower()):
+        return _KEY.match(head.lstrip()) is not None
+    return bool(_KEY.search(head) or (name.endswith(".json") and _SERVICE_ACCOUNT.search(head)))

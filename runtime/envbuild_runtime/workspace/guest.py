@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
@@ -14,11 +15,12 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
 from envbuild_core.text import printable
 from envbuild_core.units import format_size
+from envbuild_runtime.process import INSPECTOR, USER
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version
 
 if TYPE_CHECKING:
-    from envbuild_runtime.machine import Machine
+    from envbuild_runtime.machine import Machine, Process
 
 T = TypeVar("T")
 
@@ -26,9 +28,7 @@ WORKSPACE = "/workspace"
 
 _ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/sandbox", "LC_ALL": "C"}
 _ENTRY = re.compile(rb"(([a-zA-Z]) ([0-9]{1,19}) [-0-9. ]{1,120})\0([^\0]*)\0")
-_BUNDLE = re.compile(
-    rb"# v[23] git bundle\n(?:@[ -~]*\n)*(?:-[0-9a-f]{40,64}(?: [^\n]*)?\n)*((?:[0-9a-f]{40,64} [^\0- ]+\n)+)\nPACK"
-)
+_IDENTITY = re.compile(rb". [0-9]+ [0-9]+ ([0-9]+) \S+ ([0-9]+)\.([0-9]{9})")
 _MOST_COMPLAINT_BYTES = 64 * 1024
 
 
@@ -45,6 +45,12 @@ class Entry:
     stamp: bytes
     """Differs whenever the file does."""
 
+    @property
+    def identity(self) -> tuple[int, int]:
+        """The file's inode, and a time in nanoseconds by which it existed. Zeros if the guest's stamp lacks them."""
+        match = _IDENTITY.match(self.stamp)
+        return (int(match[1]), int(match[2]) * 10**9 + int(match[3])) if match else (0, 0)
+
 
 @dataclass(frozen=True)
 class Commits:
@@ -56,76 +62,97 @@ class Commits:
 
 
 class Guest:
+    """One guest's workspace, as far as one command at a time can reach it."""
+
     def __init__(self, machine: "Machine", content: Content) -> None:
         self.machine = machine
         self._content = content
-        self.allowance = limits.MAX_RETURNED_BYTES
-        """How much more the guest may send into the content."""
+        self._received = 0
+        self._counting = threading.Lock()
+
+    @property
+    def allowance(self) -> int:
+        """How much more the guest may send. Only what the host still holds counts against it."""
+        return limits.MAX_RETURNED_BYTES - self._received + self._content.freed
 
     def unpack(self, write: Callable[[BinaryIO], T]) -> tuple[T, bytes]:
         """Unpack the archive that `write` writes. Gives what that returned, and the listing afterwards."""
-        argv = _shell("unpack.sh", "list.sh", argument=str(limits.MAX_PATH_DEPTH + 1))
+        argv = _shell(["unpack.sh", "list.sh"], str(limits.MAX_PATH_DEPTH + 1))
         with self._running("copy the workspace in", argv) as (stdin, stdout):
             result = write(stdin)
             stdin.close()
             return result, _read_listing(stdout)
 
-    def hide(self, repository: str, tracked: Iterable[str]) -> None:
-        with self._running("mark the files that were left out", _shell("hide.sh", argument=repository)) as (stdin, _):
-            _send_names(stdin, tracked)
+    def ask(self, task: str, script: str, *arguments: str, request: bytes = b"") -> bytes:
+        """What one of the scripts prints when it is given `request` on stdin. Python's may read any file."""
+        is_python = script.endswith(".py")
+        argv = python_command(script) if is_python else _shell([script], *arguments)
+        with self._running(task, argv, inspect=is_python) as (stdin, stdout):
+            stdin.write(request)
+            stdin.close()
+            return _read_listing(stdout)
 
     def listing(self) -> bytes:
-        argv = _shell("list.sh", argument=str(limits.MAX_PATH_DEPTH + 1))
+        argv = _shell(["list.sh"], str(limits.MAX_PATH_DEPTH + 1))
         with self._running("list the workspace", argv, inspect=True) as (stdin, stdout):
             stdin.close()
             return _read_listing(stdout)
 
-    def fetch(self, names: Sequence[str]) -> list[Version | None]:
+    def fetch(self, files: Sequence[Entry]) -> list[Version | None]:
         """Each of these files as it is now; None for one that has gone."""
-        if not names:
+        if not files:
             return []
-        argv = ["/usr/bin/python3", "-I", "-S", "-c", _source("fetch.py")]
-        with self._running("read the changed files", argv, inspect=True) as (stdin, stdout):
-            _send_names(stdin, names)
-            return [self._receive(stdout) for _ in names]
-
-    def commits(self) -> Commits | None:
-        with self._running("bundle the commits", _shell("bundle.sh")) as (stdin, stdout):
+        with self._running("read the changed files", python_command("fetch.py"), inspect=True) as (stdin, stdout):
+            stdin.write(fields(entry.path for entry in files) + b"\0")
             stdin.close()
-            line = stdout.readline(12)
-            span = self._content.add(self._counted(iter(lambda: stdout.read(PIECE_BYTES), b"")))
-        if line == b"0\n":
-            return None
-        header = _BUNDLE.match(self._content.read(span, PIECE_BYTES))
-        if not header or not line.strip().isdigit():
-            raise MalformedError("the guest sent something that is not a git bundle")
-        return Commits(int(line), tuple(os.fsdecode(name) for name in header[1].split()[1::2]), span)
+            return [self.receive(stdout, entry.size) for entry in files]
 
-    def _receive(self, stream: BinaryIO) -> Version | None:
+    def pack(self, revisions: bytes, header: bytes) -> Span:
+        """`header`, followed by git's pack of the commits that `revisions` describes."""
+        with self._running("bundle the commits", _shell(["pack.sh"])) as (stdin, stdout):
+            stdin.write(revisions)
+            stdin.close()
+            span = self._keep(chain([header], iter(lambda: stdout.read(PIECE_BYTES), b"")), 0)
+        if self._content.read(span, len(header) + 4) != header + b"PACK":
+            raise MalformedError("the guest sent something that is not a git bundle")
+        return span
+
+    def receive(self, stream: BinaryIO, expected: int) -> Version | None:
+        """One file as fetch.py sends it. Raises `EOFError` if it is cut short."""
+
         def pieces() -> Iterator[bytes]:
-            while size := int.from_bytes(_read_exactly(stream, 4)):
+            while size := int.from_bytes(read_exactly(stream, 4)):
                 if size > PIECE_BYTES:
                     raise MalformedError("the guest sent an oversized piece of a file")
-                yield _read_exactly(stream, size)
+                yield read_exactly(stream, size)
 
-        kind, mode = struct.unpack(">cH", _read_exactly(stream, 3))
+        kind, mode = struct.unpack(">cH", read_exactly(stream, 3))
         if kind not in b"fl-":
             raise MalformedError("the guest sent something that is not a file")
-        span = self._content.add(self._counted(pieces()))
+        span = self._keep(pieces(), expected)
         return None if kind == b"-" else Version(span, 0o777 if kind == b"l" else mode & 0o777, kind == b"l")
+
+    def spawn(self, argv: list[str], *, inspect: bool, timeout: float | None) -> "Process":
+        """Start a helper. One that may read any file runs as another user, whom the sandbox's commands cannot kill."""
+        user = INSPECTOR if inspect else USER
+        return self.machine.spawn(argv, env=_ENV, cwd=WORKSPACE, timeout=timeout, inspect=inspect, user=user)
+
+    def _keep(self, pieces: Iterable[bytes], expected: int) -> Span:
+        span = self._content.add(self._counted(pieces), expected)
+        self._content.free_when_unused(span)
+        return span
 
     def _counted(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             if len(piece) > self.allowance:
                 raise MalformedError(f"the guest sent more than the limit of {format_size(limits.MAX_RETURNED_BYTES)}")
-            self.allowance -= len(piece)
+            with self._counting:
+                self._received += len(piece)
             yield piece
 
     @contextmanager
     def _running(self, task: str, argv: list[str], *, inspect: bool = False) -> Iterator[tuple[BinaryIO, BinaryIO]]:
-        process = self.machine.spawn(
-            argv, env=_ENV, cwd=WORKSPACE, timeout=limits.MAX_TRANSFER_SECONDS, inspect=inspect
-        )
+        process = self.spawn(argv, inspect=inspect, timeout=limits.MAX_TRANSFER_SECONDS)
         complaint = bytearray()
 
         def listen() -> None:
@@ -182,20 +209,24 @@ def _read_listing(stream: BinaryIO) -> bytes:
     return b"".join(pieces)
 
 
-def _read_exactly(stream: BinaryIO, size: int) -> bytes:
+def read_exactly(stream: BinaryIO, size: int) -> bytes:
     data = stream.read(size)
     if len(data) != size:
         raise EOFError
     return data
 
 
-def _send_names(stream: BinaryIO, names: Iterable[str]) -> None:
-    stream.write(b"".join(os.fsencode(name) + b"\0" for name in names))
-    stream.close()
+def fields(texts: Iterable[str]) -> bytes:
+    """Paths or other texts as the scripts read them, each with a NUL after it."""
+    return b"".join(os.fsencode(text) + b"\0" for text in texts)
 
 
-def _shell(*scripts: str, argument: str = "") -> list[str]:
-    return ["/bin/sh", "-c", "".join(map(_source, scripts)), "envbuild", argument]
+def python_command(script: str) -> list[str]:
+    return ["/usr/bin/python3", "-I", "-S", "-c", _source(script)]
+
+
+def _shell(scripts: Sequence[str], *arguments: str) -> list[str]:
+    return ["/bin/sh", "-c", "".join(map(_source, scripts)), "envbuild", *arguments]
 
 
 def _source(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Walks the host's folder once: decides what goes in, sends it, and keeps a copy to compare the guest's with."""
+"""Walks the host's folder once: sends what `Edge` lets in, and keeps a copy to compare the guest's with."""
 
 import os
 import re
@@ -8,24 +8,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 
 from envbuild_core import limits
 from envbuild_core.errors import HostError, MalformedError
-from envbuild_runtime.workspace import credentials, gitfiles, paths, rules
+from envbuild_runtime.workspace import credentials, gitfiles, host_rules, paths, rules
 from envbuild_runtime.workspace.archive import Archive
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Version
+from envbuild_runtime.workspace.edge import DENIED, UNREADABLE, Edge
 from envbuild_runtime.workspace.folder import FOLDER_FLAGS, Folder, open_file
-from envbuild_runtime.workspace.patterns import IgnoreRules, Patterns
+from envbuild_runtime.workspace.patterns import Patterns
 from envbuild_runtime.workspace.repository import Repository
 
-CREDENTIAL = "credentials"
-DENIED = "denied by --deny-read"
-IGNORED = "ignored by git"
-UNREADABLE = "unreadable, or not a file"
-STATE = "envbuild's own state"
-
 _LOCK = re.compile(rb'\s*\{\s*"format": *\d+,\s*"platform":')
+_NOT_HISTORY = (".lock", ".keep", "/http-alternates")
 
 
 @dataclass
@@ -34,85 +29,66 @@ class Baseline:
 
     files: dict[str, Version] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """Each path that stayed behind, with the reason."""
-    ignore: IgnoreRules = field(default_factory=IgnoreRules)
-    obeyed: set[str] = field(default_factory=set)
-    """Folded paths that the host obeys, although their names do not say so."""
     repositories: dict[str, list[str]] = field(default_factory=dict)
     """Each folder whose history went in, with the files that it tracks and that stayed behind."""
     no_history: dict[str, str] = field(default_factory=dict)
+    stashes: dict[str, str | None] = field(default_factory=dict)
+    """Each of those repositories that has a stash, with how its secrets are stored: `loose`, `packed` or None."""
 
 
 class Packer:
-    def __init__(
-        self, root: Path, archive: Archive, content: Content, deny_read: Patterns, private: Iterable[Path]
-    ) -> None:
-        self._root = root
+    """Writes one workspace to an archive, and tells its `Edge` what it finds on the way."""
+
+    def __init__(self, edge: Edge, archive: Archive, content: Content) -> None:
+        self._edge = edge
+        self._root = edge.root
         self._archive = archive
         self._content = content
-        self._deny_read = deny_read
-        self._private = set(self._inside(private))
         self._tracked: dict[str, list[str]] = defaultdict(list)
-        self._wanted: set[str] = set()
         self._result = Baseline()
 
-    def pack(self, obeyed: Iterable[Path]) -> Baseline:
-        self._obey(obeyed)
+    def pack(self) -> Baseline:
         with Folder(self._root).opened() as fd:
             if ".git" not in os.listdir(fd):
                 self._enter_subfolder()
-            self._walk("", fd, ignored=False)
+            self._walk("", fd)
         self._archive.finish()
-        result = self._result
-        for top, missing in result.repositories.items():
-            missing += [paths.below(top, path) for path in self._tracked[top] if paths.is_within(path, result.left_out)]
-        return result
+        left_out = self._edge.left_out
+        for top, missing in self._result.repositories.items():
+            missing += [paths.below(top, path) for path in self._tracked[top] if paths.is_within(path, left_out)]
+        return self._result
 
-    def _walk(self, folder: str, fd: int, *, ignored: bool) -> None:
+    def _walk(self, folder: str, fd: int) -> None:
+        edge = self._edge
         with os.scandir(fd) as scan:
             entries = {entry.name: entry for entry in scan}
         if entries.pop(".git", None):
             self._enter_repository(folder)
-            ignored = False
         if ".gitignore" in entries:
             with suppress(OSError), open_file(".gitignore", fd) as file:
-                self._result.ignore.files[folder] = Patterns.from_bytes(file.read(limits.MAX_GIT_FILE_BYTES))
+                edge.ignore.files[folder] = Patterns.from_bytes(file.read(limits.MAX_GIT_FILE_BYTES))
         for name, entry in sorted(entries.items()):
             path, is_folder = paths.join(folder, name), entry.is_dir(follow_symlinks=False)
-            if entry.is_symlink() and (rules.why_held(path) or paths.is_within(paths.fold(path), self._result.obeyed)):
-                self._obey([Path(os.path.realpath(self._root / path))])
-            is_ignored = ignored or self._result.ignore.ignores(path, is_folder)
-            if reason := self._why_left_out(path, is_folder, is_ignored):
-                self._result.left_out[path] = reason
+            if entry.is_symlink() and (rules.why_held(path) or paths.is_within(paths.fold(folder), edge.obeyed)):
+                edge.obey([self._root / path])
+            if reason := edge.why_left_out(path, is_folder):
+                edge.left_out[path] = reason
             elif is_folder:
-                self._add_folder(path, fd, is_ignored)
+                self._add_folder(path, fd)
             else:
                 self._add_file(path, entry, fd)
 
-    def _why_left_out(self, path: str, is_folder: bool, is_ignored: bool) -> str | None:
-        denied = self._deny_read.verdict(path, is_folder)
-        if path in self._private:
-            return STATE
-        if denied:
-            return DENIED
-        if denied is None and credentials.has_credential_name(path, is_folder):
-            return CREDENTIAL
-        if denied is None and is_ignored and path not in self._wanted:
-            return IGNORED
-        return UNREADABLE if paths.is_too_long(path) else None
-
-    def _add_folder(self, path: str, parent_fd: int, ignored: bool) -> None:
+    def _add_folder(self, path: str, parent_fd: int) -> None:
         try:
             fd = os.open(paths.split(path)[1], FOLDER_FLAGS, dir_fd=parent_fd)
         except OSError:
-            self._result.left_out[path] = UNREADABLE
+            self._edge.left_out[path] = UNREADABLE
             return
         try:
             found = os.fstat(fd)
             self._archive.folder(os.fsencode(path), found.st_mode & 0o777, int(found.st_mtime))
             self._result.folders.add(path)
-            self._walk(path, fd, ignored=ignored)
+            self._walk(path, fd)
         finally:
             os.close(fd)
 
@@ -126,15 +102,15 @@ class Packer:
             self._archive.link(os.fsencode(path), target, 0)
             self._result.files[path] = Version(self._content.add([target]), 0o777, is_link=True)
         elif file is None:
-            self._result.left_out[path] = UNREADABLE
+            self._edge.left_out[path] = UNREADABLE
         else:
             with file:
                 head = os.pread(file.fileno(), credentials.HEAD_BYTES, 0)
-                if credentials.holds_credential(entry.name, head) and self._deny_read.verdict(path, False) is None:
-                    self._result.left_out[path] = CREDENTIAL
+                if reason := self._edge.why_content_left_out(path, head):
+                    self._edge.left_out[path] = reason
                     return
                 if path.endswith(".lock") and _LOCK.match(head):
-                    self._result.obeyed |= {paths.fold(path), paths.fold(path.removesuffix("lock") + "toml")}
+                    self._edge.obeyed |= {paths.fold(path), paths.fold(path.removesuffix("lock") + "toml")}
                 found = os.fstat(file.fileno())
                 span = self._content.add(self._send(path, file.fileno(), found))
                 self._result.files[path] = Version(span, found.st_mode & 0o777)
@@ -152,29 +128,41 @@ class Packer:
         return self._archive.file(os.fsencode(path), mode, found.st_size, int(found.st_mtime), pieces())
 
     def _enter_repository(self, top: str) -> None:
-        result, place = self._result, paths.join(top, ".git")
+        edge, place = self._edge, paths.join(top, ".git")
+        edge.histories[top] = None
         try:
             repository = Repository.at(self._root / top)
-            self._obey(repository.obeyed())
-            result.ignore.tops[top] = [("", patterns) for patterns in repository.excludes()]
+            edge.obey(repository.obeyed())
+            edge.ignore.tops[top] = [("", patterns) for patterns in repository.excludes()]
             self._track(top, (paths.join(top, path) for path in repository.tracked()))
             reason = repository.why_no_history()
         except (MalformedError, OSError) as error:
             reason = str(error)
-        if self._deny_read.verdict(place, True):
-            result.left_out[place] = DENIED
+        if edge.deny_read.verdict(place, True):
+            edge.left_out[place] = DENIED
         elif reason:
-            result.no_history[top] = reason
+            self._result.no_history[top] = reason
         else:
             config = gitfiles.guest_config(repository.settings)
             deque(self._archive.file(os.fsencode(f"{place}/config"), 0o644, len(config), 0, [config]), 0)
             for source, part in repository.history():
                 self._add_history(source, part, place)
-            result.repositories[top] = []
+            edge.histories[top] = repository
+            self._result.repositories[top] = []
+            if repository.has_stash():
+                self._note_stash(top, repository)
+
+    def _note_stash(self, top: str, repository: Repository) -> None:
+        from envbuild_runtime.workspace.objects import stashed_secrets
+
+        def is_secret(path: str, head: bytes) -> bool:
+            return self._edge.is_secret(paths.join(top, path), head)
+
+        self._result.stashes[top] = stashed_secrets(repository, is_secret)
 
     def _add_history(self, source: Folder, part: str, place: str) -> None:
         found = source.stat(part)
-        if found is None or paths.is_too_long(part) or part.endswith((".lock", "/http-alternates")):
+        if found is None or paths.is_too_long(part) or part == "refs/stash" or part.endswith(_NOT_HISTORY):
             return
         if stat.S_ISDIR(found.st_mode):
             self._archive.folder(os.fsencode(f"{place}/{part}"), 0o755, int(found.st_mtime))
@@ -189,29 +177,16 @@ class Packer:
         repository = Repository.around(self._root)
         if repository is None:
             return
-        self._obey(repository.obeyed())
-        inside = self._root.relative_to(repository.top).as_posix()
-        outer = IgnoreRules(tops={"": [("", patterns) for patterns in repository.excludes()]})
-        for folder in paths.parents(inside):
-            data = Folder(repository.top).read(paths.join(folder, ".gitignore"), limits.MAX_GIT_FILE_BYTES)
-            outer.files[folder] = Patterns.from_bytes(data)
-        if any(outer.ignores(folder, True) for folder in (inside, *paths.parents(inside)[:-1])):
+        self._edge.obey(repository.obeyed())
+        if (inherited := host_rules.inherited_rules(self._root, repository)) is None:
             return
-        inherited = [(paths.below(folder, inside), patterns) for folder, patterns in outer.files.items()]
-        self._result.ignore.tops[""] = inherited + [(inside, patterns) for _, patterns in outer.tops[""]]
+        self._edge.ignore.tops[""] = inherited
+        inside = self._root.relative_to(repository.top).as_posix()
         with suppress(MalformedError):
             self._track("", (paths.below(inside, p) for p in repository.tracked() if p.startswith(inside + "/")))
         self._result.no_history[""] = f"it is only a part of the repository in {repository.top}"
 
     def _track(self, top: str, tracked: Iterable[str]) -> None:
-        """Git does not ignore what it already tracks."""
         self._tracked[top] += tracked
-        self._wanted.update(self._tracked[top])
         folders = {paths.split(path)[0] for path in self._tracked[top]}
-        self._wanted.update(folders, chain.from_iterable(map(paths.parents, folders)))
-
-    def _obey(self, places: Iterable[Path]) -> None:
-        self._result.obeyed.update(map(paths.fold, self._inside(places)))
-
-    def _inside(self, places: Iterable[Path]) -> Iterator[str]:
-        return (place.relative_to(self._root).as_posix() for place in places if self._root in place.parents)
+        self._edge.tracked.update(self._tracked[top], folders, chain.from_iterable(map(paths.parents, folders)))

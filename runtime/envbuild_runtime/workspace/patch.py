@@ -6,12 +6,16 @@ import os
 import zlib
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
+from pathlib import Path
 
 from envbuild_core import limits
+from envbuild_core.errors import EnvbuildError
+from envbuild_core.units import format_size
 from envbuild_runtime.workspace.content import Content, FileChange, Span, Version
+from envbuild_runtime.workspace.repository import Repository
 
 _CONTEXT = 3
 _MOST_PAIRS_COMPARED = 40_000
@@ -21,6 +25,26 @@ _EMPTY = Span(0, 0)
 
 _Edit = tuple[int, int, int, int]
 """Old lines from and to, and the new lines that take their place."""
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """A whole patch as one text, unless it is too large to hold in memory."""
+    kept, size = [], 0
+    for piece in pieces:
+        kept.append(piece)
+        size += len(piece)
+        if size > limits.MAX_PATCH_BYTES:
+            raise EnvbuildError(
+                f"the patch is over the limit of {format_size(limits.MAX_PATCH_BYTES)}",
+                hint="stream it with `iter_patch()` or `envbuild changes ID --patch`",
+            )
+    return "".join(kept)
+
+
+def place_in_repository(workspace: Path) -> str:
+    """The path from the top of the repository to `workspace`. Without it, `git apply` would skip every file."""
+    repository = None if os.path.lexists(workspace / ".git") else Repository.around(workspace)
+    return workspace.relative_to(repository.top).as_posix() if repository else ""
 
 
 def render(change: FileChange, content: Content) -> Iterator[str]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from envbuild_core import limits
 from envbuild_runtime.workspace import paths
 
 _TOKEN = re.compile(r"\*+|\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
@@ -53,6 +54,19 @@ class Patterns:
                     return not rule.negated
         return None
 
+    def may_match_below(self, folder: str) -> bool:
+        """Whether some pattern could match a path inside `folder`."""
+        names = folder.split("/")
+        return any(self._leads_through(rule, names) for rule in self._rules if not rule.negated)
+
+    def _leads_through(self, rule: _Rule, names: list[str]) -> bool:
+        for wanted, name in zip(rule.names, names, strict=False):
+            if wanted is None:
+                return True
+            if not self._is(wanted, name):
+                return False
+        return len(rule.names) > len(names)
+
     def _matches(self, rule: _Rule, names: list[str]) -> bool:
         if not self._is(rule.names[-1] or "", names[-1]):
             return False
@@ -94,6 +108,26 @@ class IgnoreRules:
                 for prefix, patterns in self.tops[folder]:
                     yield paths.join(prefix, paths.below(folder, path)), patterns
                 return
+
+
+class Ignoring:
+    """Says whether a path is ignored, by itself or through a folder that holds it. It remembers each folder."""
+
+    def __init__(self, rules: IgnoreRules) -> None:
+        self._rules = rules
+        self._folders: dict[str, bool] = {}
+
+    def covers(self, path: str, is_folder: bool) -> bool:
+        if is_folder and path in self._folders:
+            return self._folders[path]
+        folder = paths.split(path)[0]
+        inherits = bool(folder) and folder not in self._rules.tops
+        verdict = (inherits and self.covers(folder, True)) or self._rules.ignores(path, is_folder)
+        if is_folder:
+            if len(self._folders) > limits.MAX_CHANGED_FILES:
+                self._folders.clear()
+            self._folders[path] = verdict
+        return verdict
 
 
 def lines_of(data: bytes) -> list[str]:

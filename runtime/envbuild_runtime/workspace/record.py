@@ -1,15 +1,22 @@
-"""How changes are kept: a folder for each id, with `changes.json`, `content`, and `progress.json` once it is used."""
+"""How changes are kept: a folder for each id, with `changes.json`, `content`, and `progress.json` once it is used.
 
+A save that is not a sandbox's last also has the file `live`, on which the sandbox holds a lease while it runs. That
+file names the save that this one replaced, in case a crash left that behind.
+"""
+
+import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError, check_format
-from envbuild_core.files import write_atomic
+from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import FileChange, Span, Version
@@ -20,8 +27,11 @@ FORMAT = 1
 RECORD = "changes.json"
 CONTENT = "content"
 PROGRESS = "progress.json"
+LIVE = "live"
 
 ID = re.compile(r"[0-9a-f]{12}")
+SERIES_DIGITS = 8
+"""How many of an id's first digits all the saves of one sandbox share."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,19 @@ class Origin:
 class Delta:
     files: tuple[FileChange, ...]
     refused: tuple[Refusal, ...] = ()
-    ignored: tuple[str, ...] = ()
-    """The first of the new paths that stayed in the guest because git ignores them."""
+    left_behind: tuple[Refusal, ...] = ()
+    """The first of the new paths that stayed in the guest, as those that git ignores do."""
     removed_folders: tuple[str, ...] = ()
     commits: Commits | None = None
+    unsaved: tuple[str, ...] = ()
+    """A sentence for each piece of the guest's work that is missing here."""
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.refused or self.commits or self.unsaved)
+
+    def spans(self) -> list[Span]:
+        versions = (version for each in self.files for version in (each.old, each.new))
+        return [version.span for version in versions if version] + ([self.commits.bundle] if self.commits else [])
 
     def moved(self, move: Callable[[Span], Span]) -> "Delta":
         """The same, with its bytes in other places."""
@@ -63,8 +82,35 @@ def saved_folder(home: Home) -> Path:
     return home.data / "changes"
 
 
+def workspace_lock(home: Home, workspace: str) -> AbstractContextManager[None]:
+    """Held to save, apply or discard the changes of one workspace. It is not re-entrant."""
+    name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+    return locked(home.lock_file(f"workspace-{name}"))
+
+
+def predecessor(folder: Path) -> str | None:
+    """The id of the save that the one in `folder` has replaced, if it may still be there."""
+    try:
+        name = (folder / LIVE).read_text(errors="replace")
+    except OSError:
+        return None
+    return name if ID.fullmatch(name) else None
+
+
+def successor(folder: Path) -> Path | None:
+    """The latest save of the same sandbox, once the one in `folder` has gone."""
+    return max(folder.parent.glob(f"{folder.name[:SERIES_DIGITS]}????"), default=None)
+
+
 def write_record(folder: Path, origin: Origin, delta: Delta) -> None:
-    write_atomic(folder / RECORD, json.dumps({"format": FORMAT, **vars(origin), **asdict(delta)}).encode())
+    ignored = [each.path for each in delta.left_behind]
+    document = {"format": FORMAT, **vars(origin), **vars(delta), "ignored": ignored}
+    write_atomic(folder / RECORD, json.dumps(document, default=_fields).encode())
+
+
+def _fields(value: Any) -> dict[str, object]:
+    """One level of a dataclass. `asdict` would copy every level first, which takes ten times as long."""
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def read_record(folder: Path) -> tuple[Origin, Delta]:
@@ -85,18 +131,28 @@ def read_record(folder: Path) -> tuple[Origin, Delta]:
     def change(value: Any) -> FileChange:
         path = paths.check_path(member(value, "path", str, what), what)
         held = None if value.get("held") is None else member(value, "held", str, what)
-        return FileChange(path, version(value.get("old")), version(value.get("new")), held)
+        moved_to = None if value.get("moved_to") is None else member(value, "moved_to", str, what)
+        old, new = version(value.get("old")), version(value.get("new"))
+        return FileChange(path, old, new, held, moved_to, kept=value.get("kept") is True)
+
+    def reasons(key: str) -> tuple[Refusal, ...]:
+        items = member(record, key, list, what)
+        return tuple(Refusal(member(each, "path", str, what), member(each, "reason", str, what)) for each in items)
+
+    # The first release wrote neither reasons for the ignored paths nor a list of what is missing.
+    record.setdefault(
+        "left_behind", [{"path": path, "reason": "git ignores it"} for path in _strings(record, "ignored", what)]
+    )
+    record.setdefault("unsaved", [])
 
     time, workspace = (member(record, key, str, what) for key in ("time", "workspace"))
     origin = Origin(folder.name, time, workspace, member(record, "context", dict, what))
     made = record.get("commits")
     return origin, Delta(
         files=tuple(map(change, member(record, "files", list, what))),
-        refused=tuple(
-            Refusal(member(each, "path", str, what), member(each, "reason", str, what))
-            for each in member(record, "refused", list, what)
-        ),
-        ignored=_strings(record, "ignored", what),
+        refused=reasons("refused"),
+        left_behind=reasons("left_behind"),
+        unsaved=_strings(record, "unsaved", what),
         removed_folders=tuple(paths.check_path(path, what) for path in _strings(record, "removed_folders", what)),
         commits=None
         if made is None

@@ -5,6 +5,7 @@ names points back, as a worktree's and a submodule's do.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -61,8 +62,33 @@ class Repository:
         except (MalformedError, OSError):
             return None
 
+    @property
+    def object_format(self) -> str:
+        return "sha256" if "sha256" in gitfiles.values(self.settings, "extensions", "objectformat") else "sha1"
+
+    def resolve(self, ref: str) -> str | None:
+        """The object that HEAD or a ref names. None if there is none, or if the refs are kept in a reftable."""
+        value = self.own.read(ref, limits.MAX_PATH_BYTES) if ref == "HEAD" else b"ref: " + os.fsencode(ref)
+        if value.startswith(b"ref: "):
+            name = value.removeprefix(b"ref: ").strip()
+            if b".." in name or b"\0" in name:
+                return None
+            value = self.shared.read(os.fsdecode(name), limits.MAX_PATH_BYTES) or self._packed(name)
+        return value.strip().decode() if re.fullmatch(rb"[0-9a-f]{40,64}\s*", value) else None
+
+    def has_stash(self) -> bool:
+        tables = (
+            self.shared.read(f"reftable/{name}", limits.MAX_GIT_INDEX_BYTES) for name in self.shared.names("reftable")
+        )
+        return self.resolve("refs/stash") is not None or any(b"stash" in table for table in tables)
+
+    def _packed(self, name: bytes) -> bytes:
+        packed = self.shared.read("packed-refs", limits.MAX_GIT_INDEX_BYTES)
+        before, found, _ = packed.partition(b" %s\n" % name)
+        return before.rpartition(b"\n")[2] if found else b""
+
     def tracked(self) -> set[str]:
-        hash_size = 32 if "sha256" in gitfiles.values(self.settings, "extensions", "objectformat") else 20
+        hash_size = 32 if self.object_format == "sha256" else 20
         indexes = [name for name in self.own.names("") if name == "index" or name.startswith("sharedindex.")]
         contents = (self.own.read(name, limits.MAX_GIT_INDEX_BYTES) for name in indexes)
         return {path for data in contents if data for path in gitfiles.index_paths(data, hash_size) if path}

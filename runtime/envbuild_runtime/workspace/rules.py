@@ -53,7 +53,7 @@ _MOST_LINKS_FOLLOWED = 64
 
 @dataclass(frozen=True)
 class Refusal:
-    """A change that is never written."""
+    """A path that is not written back, and why."""
 
     path: str
     reason: str

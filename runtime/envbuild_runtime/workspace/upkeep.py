@@ -1,4 +1,4 @@
-"""What `gc` may do with saved changes: remove those that were used up, and never one that is pending."""
+"""What `gc` may do with saved changes: remove those that were used up, and never one that is pending or running."""
 
 from envbuild_core.home import Home
 from envbuild_core.upkeep import Garbage, disk_usage
@@ -8,7 +8,7 @@ from envbuild_runtime.workspace import record, saved
 def collect(home: Home, dry_run: bool = False) -> list[Garbage]:
     garbage = []
     for changes in saved.every(home):
-        if not changes.is_pending:
+        if not changes.is_pending and changes.state != "running":
             garbage.append(Garbage("changes", changes.id, disk_usage(record.saved_folder(home) / changes.id)))
             if not dry_run:
                 changes.discard()

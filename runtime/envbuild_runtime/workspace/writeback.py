@@ -1,15 +1,16 @@
 """Writes changes into the host's folder.
 
 Every new file is first written in full under a temporary name, and only then is anything renamed or removed. A full
-disk therefore changes nothing. After a crash each file is the old one or the new one, and a file that is already the
-new one counts as done, so the next run finishes the job.
+disk therefore changes nothing, and if a later step fails, those before it are undone. After a crash each file is the
+old one or the new one, and a file that is already the new one counts as done, so the next run finishes the job.
 """
 
+import errno
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from envbuild_core.errors import EnvbuildError
@@ -43,6 +44,8 @@ class Writer:
         self._host = host
         self._content = content
         self._id = changes_id
+        self._made: set[str] = set()
+        """The folders that have been made for new files."""
 
     def plan(self, changes: Iterable[FileChange]) -> Plan:
         plan = Plan()
@@ -65,18 +68,26 @@ class Writer:
         return plan
 
     def carry_out(self, plan: Plan, removed_folders: Sequence[str]) -> None:
+        self._check_writable(plan.removals + plan.writes)
+        begun: list[FileChange] = []
         try:
-            staged = [self._stage(change, plan.found[change.path]) for change in plan.writes]
+            staged = [self._stage(change.path, change.written, plan.found[change.path]) for change in plan.writes]
             for change in plan.removals + plan.writes:
                 self._check_unchanged(change.path, plan.found[change.path])
             for change in plan.removals:
-                folder, name = paths.split(change.path)
-                with self._host.opened(folder) as fd:
-                    os.unlink(name, dir_fd=fd)
+                self._unlink(change.path)
+                begun.append(change)
             for change, place in zip(plan.writes, staged, strict=True):
                 self._put(change.path, place, plan.found[change.path])
+                begun.append(change)
         except BaseException:
             self.clear_up(plan.writes)
+            for change in reversed(begun):
+                with suppress(OSError):
+                    self._undo(change, plan.found[change.path])
+            for folder in sorted(self._made, reverse=True):
+                with suppress(OSError):
+                    self._remove_folder(folder)
             raise
         for folder in sorted(removed_folders, reverse=True):
             if not paths.is_in_git(folder):
@@ -94,6 +105,36 @@ class Writer:
                 if name.startswith(f".envbuild-{self._id}-"):
                     with suppress(OSError), self._host.opened(folder) as fd:
                         os.unlink(name, dir_fd=fd)
+
+    def _check_writable(self, changes: Iterable[FileChange]) -> None:
+        """Raise if a folder that has to change is read-only, before anything has been written."""
+        for folder in sorted({self._nearest_folder(change.path) for change in changes}):
+            if not os.access(self._host.root / folder, os.W_OK | os.X_OK):
+                raise OSError(
+                    errno.EACCES, "the folder is read-only, so nothing was written", str(self._host.root / folder)
+                )
+
+    def _nearest_folder(self, path: str) -> str:
+        return next(folder for folder in paths.parents(path) if self._host.is_folder(folder))
+
+    def _undo(self, change: FileChange, found: os.stat_result | None) -> None:
+        if change.old is None:
+            self._unlink(change.path)
+        else:
+            self._put(change.path, self._stage(change.path, change.old, found), self._host.stat(change.path))
+
+    def _unlink(self, path: str) -> None:
+        folder, name = paths.split(path)
+        with self._host.opened(folder) as fd, self._naming(path):
+            os.unlink(name, dir_fd=fd)
+
+    @contextmanager
+    def _naming(self, path: str) -> Iterator[None]:
+        """Make an error name the whole path, and not only the name that the system call was given."""
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._host.root / path)) from None
 
     def _holds(self, path: str, found: os.stat_result | None, version: Version | None) -> bool:
         if found is None or version is None:
@@ -126,24 +167,20 @@ class Writer:
     def _temporary(self, path: str) -> str:
         return f".envbuild-{self._id}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.tmp"
 
-    def _stage(self, change: FileChange, found: os.stat_result | None) -> str:
+    def _stage(self, path: str, new: Version | None, found: os.stat_result | None) -> str:
         """Write the new file into the nearest folder that exists, and give that folder."""
-        new, name = change.written, self._temporary(change.path)
         assert new
-        place = next(folder for folder in paths.parents(change.path) if self._host.is_folder(folder))
-        try:
-            with self._host.opened(place) as fd:
-                if new.is_link:
-                    os.symlink(self._content.read(new.span), name, dir_fd=fd)
-                else:
-                    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
-                        file.writelines(self._content.pieces(new.span))
-                        file.flush()
-                        os.fchmod(file.fileno(), new.mode)
-                        os.fsync(file.fileno())
-                inherit_owner(name, fd, found or os.fstat(fd))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self._host.root / change.path)) from None
+        name, place = self._temporary(path), self._nearest_folder(path)
+        with self._naming(path), self._host.opened(place) as fd:
+            if new.is_link:
+                os.symlink(self._content.read(new.span), name, dir_fd=fd)
+            else:
+                with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
+                    file.writelines(self._content.pieces(new.span))
+                    file.flush()
+                    os.fchmod(file.fileno(), new.mode)
+                    os.fsync(file.fileno())
+            inherit_owner(name, fd, found or os.fstat(fd))
         return place
 
     def _check_unchanged(self, path: str, before: os.stat_result | None) -> None:
@@ -154,7 +191,8 @@ class Writer:
         folder, name = paths.split(path)
         if found and stat.S_ISDIR(found.st_mode):
             self._remove_empty_tree(path)
-        with self._host.opened(place) as source, self._host.opened(folder, create=True) as target:
+        self._made.update(parent for parent in paths.parents(path) if len(parent) > len(place))
+        with self._naming(path), self._host.opened(place) as source, self._host.opened(folder, create=True) as target:
             os.rename(self._temporary(path), name, src_dir_fd=source, dst_dir_fd=target)
 
     def _remove_empty_tree(self, path: str) -> None:

@@ -1,4 +1,7 @@
-"""Runs in the guest. Sends each file named on stdin: its kind and mode, then its bytes in pieces, then an empty one."""
+"""Runs in the guest. Sends each file named on stdin: its kind and mode, then its bytes in pieces, then an empty one.
+
+Each name ends with a NUL, and each request with one more. This answers requests until stdin ends.
+"""
 
 import os
 import stat
@@ -29,6 +32,16 @@ def send(path: bytes) -> None:
     os.close(fd)
 
 
+def main() -> None:
+    request = bytearray()
+    while piece := os.read(0, 1 << 20):
+        request += piece
+        if request.endswith(b"\0\0"):
+            for name in bytes(request).split(b"\0")[:-2]:
+                send(name)
+            sys.stdout.buffer.flush()
+            request.clear()
+
+
 if __name__ == "__main__":
-    for name in sys.stdin.buffer.read().split(b"\0")[:-1]:
-        send(name)
+    main()

@@ -1,0 +1,6 @@
+#!/bin/sh
+# Runs in the guest, before any other command. Writes the defaults that defaults.py describes into the folder $1.
+set -e
+mkdir -p "$1/bin"
+ln -s /usr/bin/python3 "$1/bin/python"
+printf '[user]\n\tname = Sandbox\n\temail = sandbox@envbuild.invalid\n[include]\n\tpath = /etc/gitconfig\n' >"$1/gitconfig"

@@ -1,0 +1,68 @@
+"""The policy's bytes and files, the home, and the cache: what admission rests on besides the image."""
+
+import pytest
+from support.commands import envbuild
+
+from envbuild import InputError, verify
+from envbuild_attest.admission import bundles
+from envbuild_attest.policy import load_policy
+from envbuild_attest.signing.verify import BadSignatureError
+from envbuild_core.audit import AuditLog
+from envbuild_core.digests import digest_file
+from envbuild_core.store import Store
+
+
+def last_record(host):
+    return list(AuditLog(host.home.audit_log).read())[-1]
+
+
+def test_a_lone_carriage_return_cannot_hide_a_signer_in_a_comment(host):
+    hidden = f'# trusts nobody\r[[signers]]\rkey = "{host.key.public}"\r'
+    host.home.policy.write_bytes(f"threshold = 1\n{hidden}\n".encode())
+    with pytest.raises(InputError, match="line 2 has a carriage return"):
+        load_policy(None, host.home)
+    host.home.policy.write_bytes(hidden.encode())
+    assert len(load_policy(None, host.home).grants) == 1
+
+
+@pytest.mark.parametrize(("ending", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+def test_the_log_has_the_digests_of_the_policys_bytes_and_of_every_file_that_it_names(host, ending, encoding):
+    host.home.policy.write_bytes(host.home.policy.read_text().replace("\n", ending).encode(encoding))
+    assert host.codes(host.signed()) == set()
+    assert last_record(host)["policy"] == digest_file(host.home.policy)
+    assert last_record(host)["policy_files"] == {str(host.key.public): digest_file(host.key.public)}
+
+
+def test_a_revoked_image_is_neither_copied_nor_scanned_nor_stored(host):
+    image = host.signed()
+    host.policy(f'[revoked]\nimages = ["{digest_file(image / "manifest.json")}"]')
+    (image / "rootfs.erofs").unlink()
+    assert host.codes(image) == {"revoked"}
+    assert (last_record(host)["checks"]["integrity"], Store(host.home).digests()) == ("not-checked", [])
+
+
+@pytest.mark.parametrize("folder", ["", "cache"])
+def test_a_home_that_anyone_can_write_is_refused(home, folder):
+    (home.data / folder).chmod(0o777)
+    assert f"chmod o-w {home.data / folder}" in envbuild("images", status=1).stderr
+
+
+def test_a_passing_fault_is_not_cached(host, monkeypatch):
+    def fail(*_, **__):
+        raise BadSignatureError("the certificate is not yet valid")
+
+    image = host.signed()
+    with monkeypatch.context() as patch:
+        patch.setattr(bundles, "verify_bundle", fail)
+        assert host.codes(image) == {"bad-signature"}
+    assert host.codes(image) == set()
+
+
+def test_a_cached_signature_does_not_outlive_the_library_that_checked_it(host, monkeypatch):
+    image = host.signed()
+    assert "sigstore" in bundles._libraries()[0]
+    assert verify(image).admitted
+    monkeypatch.setattr(bundles, "verify_bundle", lambda *_, **__: 1 / 0)
+    assert verify(image).admitted
+    monkeypatch.setattr(bundles, "_libraries", lambda: ("a newer sigstore",))
+    assert not verify(image).admitted

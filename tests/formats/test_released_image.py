@@ -1,0 +1,52 @@
+"""An image that the first release builds boots with today's code, and its old agent serves today's features."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from support.commands import ROOT
+from support.guests import eventually
+from support.workspaces import repository
+
+from envbuild import EnvbuildError, Sandbox
+
+RELEASE = "bad107c"
+
+
+@pytest.fixture
+def released_image(workshop, base_image, in_workshop, tmp_path):
+    """The spec of an image that the release's own code has built and signed."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        give_up = pytest.fail if os.environ.get("ENVBUILD_TEST_REQUIRE_PEERS") else pytest.skip
+        give_up(f"this checkout lacks the commit {RELEASE}; `git fetch --unshallow` brings it")
+    release = tmp_path / "release"
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(release, filter="data")
+    spec = release / "envbuild.toml"
+    spec.write_text(workshop.spec(base_image).read_text().replace('"base"', '"released"'))
+    spec.with_suffix(".lock").write_bytes(workshop.spec(base_image).with_suffix(".lock").read_bytes())
+    folders = [str(release / folder) for folder in ("", "builder", "runtime", "attest", "core")]
+    source = f"import envbuild_runtime as r; assert r.__file__.startswith({str(release)!r}); import envbuild.__main__"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    subprocess.run([sys.executable, "-c", source, "sign"], cwd=release, env=environment, check=True)
+    return spec
+
+
+def test_a_released_image_boots_and_its_work_is_saved_as_it_goes(released_image, tmp_path, caplog):
+    project = repository(tmp_path / "project", {"a": "1\n", "gone": "2\n", "moved": "3\n", ".gitignore": "*.log\n"})
+    with Sandbox(released_image, workspace=project, cold=True) as box:
+        assert "stale" not in caplog.text
+        box.start("echo 2 >a; git commit -qam Second; mv moved m.log; rm gone; echo x >reuses-its-inode.log; sleep 999")
+        expected = "1 modified, 2 deleted (1 held back), 1 commit"
+        eventually(lambda: box._workspace.saved and box._workspace.saved.summary == expected)
+        assert box.run("python -c 'print(1)'").stdout == "1\n"
+        with pytest.raises(EnvbuildError, match="too old for `publish`; rebuild the image"):
+            box._machine._channel.call("publish").result()
+        with pytest.raises(EnvbuildError, match="too old for `groups`; rebuild the image"):
+            box._machine._channel.call("kill", command=None, groups=[]).result()
+    assert box.saved_changes.apply().written == ("a", "gone")
+    box.saved_changes.discard()
