@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 from envbuild_builder.build_errors import NAMESPACE_FIX, UBUNTU_FIX
@@ -118,7 +117,8 @@ def _nix_paths(nix: Nix, kept: list[Record], dry_run: bool) -> list[Garbage]:
     roots -= nix.missing(roots)
     needed = set(nix.each("--query", "--requisites", "--include-outputs", paths=sorted(roots)))
     unused = set(nix.run("nix-store", "--gc", "--print-dead").split()) - needed
-    dead = _referrers_first(nix, {path for path in unused if nix.store or _OURS.fullmatch(path)})
+    ours = {path for path in unused if nix.store or _OURS.fullmatch(path)}
+    dead = _referrers_first(nix, ours.difference(_closure(nix, unused - ours)))
     garbage = [Garbage("nix path", path, disk_usage(nix.real(path))) for path in dead]
     if not dry_run:
         # Nix keeps a derivation while its output exists, and may be set to keep an output while its derivation does.
@@ -128,6 +128,11 @@ def _nix_paths(nix: Nix, kept: list[Record], dry_run: bool) -> list[Garbage]:
 
 def _referrers_first(nix: Nix, paths: set[str]) -> list[str]:
     """`paths` in an order that Nix can delete them in, in any batches: none before a path that refers to it."""
-    infos = nix.path_info(sorted(paths))
-    references = {path: paths.intersection(infos.get(path, {}).get("references", ())) - {path} for path in paths}
-    return list(TopologicalSorter(references).static_order())[::-1]
+    ordered = [path for path in reversed(_closure(nix, paths)) if path in paths]
+    return ordered + sorted(paths.difference(ordered))
+
+
+def _closure(nix: Nix, paths: set[str]) -> list[str]:
+    """The valid ones among `paths` and all that they refer to, each after the paths that it refers to."""
+    valid = sorted(paths - nix.missing(paths))
+    return list(dict.fromkeys(nix.each("--query", "--requisites", paths=valid)))

@@ -1,10 +1,14 @@
 """The policy's bytes and files, the home, and the cache: what admission rests on besides the image."""
 
+import shutil
+
 import pytest
 from support.commands import envbuild
+from support.signing import make_key
 
-from envbuild import InputError, verify
-from envbuild_attest.admission import bundles
+from envbuild import AdmissionRefused, InputError, resign, verify
+from envbuild_attest.admission import Candidate, admit, bundles
+from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy import load_policy
 from envbuild_attest.signing.verify import BadSignatureError
 from envbuild_core.audit import AuditLog
@@ -66,3 +70,18 @@ def test_a_cached_signature_does_not_outlive_the_library_that_checked_it(host, m
     assert verify(image).admitted
     monkeypatch.setattr(bundles, "_libraries", lambda: ("a newer sigstore",))
     assert not verify(image).admitted
+
+
+@pytest.mark.parametrize("place", ["export", "store"])
+def test_admitting_a_waiting_machine_again_counts_todays_signatures(host, place):
+    image, new, log = host.signed(), make_key(host.folder), AuditLog(host.home.audit_log)
+    folder = image if place == "export" else Store(host.home).folder(verify(image).image)
+    with admit(folder, policy=load_policy(None, host.home), home=host.home, log=log) as admitted:
+        resign(folder, key=new.private)
+        host.policy(f'[revoked]\nsigners = ["{host.key.id}"]', keys=[host.key, new])
+        again = {"policy": load_policy(None, host.home), "log": log, "request": SandboxRequest()}
+        admitted.renew(Candidate(folder), **again)
+        assert [each.signer.id for each in admitted.verdict.signers] == [new.id]
+        shutil.rmtree(folder / "attestations" / new.id)
+        with pytest.raises(AdmissionRefused, match="revoked"):
+            admitted.renew(Candidate(folder), **again)

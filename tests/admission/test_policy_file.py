@@ -78,7 +78,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(home, tmp_path, save):
     (tmp_path / "saved.toml").write_bytes(save(POLICY))
     clean, saved = (load_policy(tmp_path / name, home) for name in ("clean.toml", "saved.toml"))
     assert (clean.threshold, clean.models.deny_pickles, len(clean.keys)) == (2, True, 1)
-    assert replace(saved, path=clean.path) == clean
+    assert replace(saved, path=clean.path, digest=clean.digest) == clean
 
 
 def test_a_policy_that_is_named_but_absent_is_an_error(host):

@@ -91,7 +91,11 @@ def test_a_revoked_image_is_refused_though_authentic(host):
     image = host.signed()
     host.policy(f'[revoked]\nimages = ["{verify(image).image}"]')
     assert host.codes(image) == {"revoked"}
-    assert [verify(image).check(name).status for name in ("signature", "integrity", "sbom")] == ["pass"] * 3
+    assert [verify(image).check(name).status for name in ("signature", "integrity", "sbom")] == [
+        "pass",
+        "not-checked",
+        "not-checked",
+    ]
 
 
 @pytest.mark.parametrize(

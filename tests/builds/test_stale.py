@@ -37,4 +37,5 @@ def test_a_stale_image_is_named_and_opens_no_more_than_the_spec_now_does(variant
     namesake = variant('[sandbox]\nallow_hosts = ["theirs.test"]', folder="namesake") / "envbuild.toml"
     assert f"was last built from {spec}" in envbuild("verify", namesake, status=2).stderr
     envbuild("sign", namesake)
-    assert (open_hosts(namesake), open_hosts(spec)[0]) == (("theirs.test",), "old.test")
+    assert open_hosts(namesake) == ("theirs.test",)
+    assert set(open_hosts(spec)) == {"old.test", "*.wide.test", "kept.test"}

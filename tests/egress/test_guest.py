@@ -127,8 +127,15 @@ def test_an_intercepted_reply_streams(company, monkeypatch):
         assert box.run(f"curl -sSN {server.url}", on_output=lambda _: seen.set()).stdout == "first second"
 
 
-def test_curl_git_pip_npm_and_node_work_behind_a_company_proxy_and_authority(workshop, company, tmp_path, monkeypatch):
-    image = workshop.example("coding-agent")
+@pytest.fixture(scope="module")
+def image(workshop):
+    """It is built before a test replaces the host's authorities and proxies, with which the mirrors are reached."""
+    return workshop.example("coding-agent")
+
+
+def test_curl_git_pip_npm_and_node_work_behind_a_company_proxy_and_authority(
+    workshop, image, company, tmp_path, monkeypatch
+):
     git(origin := repository(tmp_path / "origin", {"file": "cloned"}), "update-server-info")
     with (
         company_proxy() as proxy,

@@ -12,8 +12,8 @@ from support.pickles import zipped
 from support.signing import store_image
 
 from envbuild import lock, verify
+from envbuild._claims import claimed_sboms
 from envbuild._gc import collect
-from envbuild._sbom import claimed_sbom
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.importer import import_dumps
 from envbuild_builder.downloads import downloads_folder
@@ -79,7 +79,7 @@ def test_gc_loses_neither_a_named_image_nor_the_evidence_for_the_log(host, home,
         assert not store.has(dropped) or verify(dropped).admitted, step
         collect(home)
         assert not store.has(dropped), step
-        assert claimed_sbom(read_attestations(store.record(dropped)), dropped), step
+        assert claimed_sboms(read_attestations(store.record(dropped)), dropped), step
         assert list(home.temporary.iterdir()) == [], step
         remove_tree(home.data)
         shutil.copytree(saved, home.data)

@@ -31,7 +31,7 @@ def test_every_commands_help_has_an_example_of_it():
     assert "envbuild lock --upgrade-package pandas" in envbuild("lock", "--help").stdout
 
 
-@pytest.mark.parametrize(("typed", "offered"), [("ver", ["verify"]), ("run --allow", ["--allow-host"])])
+@pytest.mark.parametrize(("typed", "offered"), [("ver", ["verify"]), ("run --allow", ["--allow-read", "--allow-host"])])
 def test_the_shell_completes_commands_and_flags(typed, offered):
     asking = {"COMP_WORDS": f"envbuild {typed}", "COMP_CWORD": str(len(typed.split()))}
     assert envbuild(env={"_ENVBUILD_COMPLETE": "complete_bash", **asking}).stdout.split() == offered

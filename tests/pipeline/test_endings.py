@@ -79,6 +79,7 @@ def test_qemu_is_killed(project, in_workshop):
     wait_for_save(project, in_workshop)
     (qemu,) = qemus() - before
     os.kill(qemu, signal.SIGKILL)
+    eventually(lambda: [changes.state for changes in saves(project, in_workshop)] == ["interrupted"])
     with pytest.raises(EnvbuildError, match="the last save has the work until then"):
         box.close()
     assert box.saved_changes.files

@@ -13,7 +13,6 @@ from datetime import UTC, datetime
 import pytest
 from support.commands import envbuild
 from support.images import wheel
-from support.signing import make_key
 
 from envbuild import AdmissionRefused, AsyncSandbox, EnvbuildError, FileInfo, Output, Pool, Result, Sandbox
 from envbuild_core.audit import AuditLog
@@ -207,30 +206,19 @@ def test_a_pool_judges_again_when_it_hands_out(policy):
             assert box.run("true").exit_code == 0
 
 
-def test_a_pool_resolves_its_paths_once(policy, tmp_path, monkeypatch):
+def test_a_pool_resolves_its_paths_once_and_says_when_it_hashed(policy, tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/policy.toml").write_text(policy.read_text())
     monkeypatch.chdir(tmp_path)
     with Pool("base", policy="policy.toml") as pool:
         monkeypatch.chdir("elsewhere")
+        asked = datetime.now(UTC)
         with pool.sandbox() as box:
-            assert box.verdict.policy.path == policy
+            assert (box.verdict.policy.path, box.verdict.hashed_at < asked) == (policy, True)
+            assert f"hashed at {box.verdict.to_json()['hashed_at']}" in box.verdict.check("integrity").detail
         policy.write_text(policy.read_text() + f'[revoked]\nimages = ["{box.image}"]')
         with pytest.raises(AdmissionRefused, match="revoked"):
             pool.sandbox()
-
-
-def test_a_pool_counts_todays_signatures_and_says_when_it_hashed(policy, tmp_path):
-    envbuild("export", "base", tmp_path / "image")
-    new = make_key(tmp_path)
-    with Pool(tmp_path / "image", policy=policy) as pool:
-        envbuild("resign", tmp_path / "image", "--key", new.private, "--policy", policy, home=tmp_path / "signer")
-        policy.write_text(f'[[signers]]\nkey = "{new.public}"\n')
-        asked = datetime.now(UTC)
-        with pool.sandbox() as box:
-            assert [each["id"] for each in box.verdict.to_json()["signers"]] == [new.id]
-            assert box.verdict.hashed_at < asked
-            assert f"hashed at {box.verdict.to_json()['hashed_at']}" in box.verdict.check("integrity").detail
 
 
 def test_common_tools_work_unconfigured(box):

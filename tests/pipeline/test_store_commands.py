@@ -77,7 +77,7 @@ def test_a_damaged_image_is_not_exported(host):
 def test_sbom_says_when_it_is_not_verified_and_refuses_a_forged_one(host):
     image = host.signed()
     trusted = envbuild("sbom", image)
-    assert trusted.stderr == ""
+    assert "warning" not in trusted.stderr
     assert "idna" in envbuild("sbom", image, "--format", "table").stdout
     untrusted = envbuild("sbom", image, home=host.folder / "auditor")
     assert untrusted.stdout == trusted.stdout

@@ -222,9 +222,9 @@ def unwraps_to(wrapper, data):
 
 @pytest.mark.parametrize("wrapper", UNWRAPPERS)
 def test_damage_that_the_usual_reader_overlooks_does_not_hide_a_dangerous_pickle(wrapper):
-    """Each byte is changed in turn. The wrapper's own library says whether the pickle can still be had."""
+    """Each byte after the format's signature is changed in turn. Its own library says if the pickle can be had."""
     whole, still_readable = WRAPPERS[wrapper](dangerous()), 0
-    for at in range(0, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
+    for at in range(4, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
         data = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
         sighting = look(data)
         if unwraps_to(wrapper, data) == dangerous():

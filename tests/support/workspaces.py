@@ -131,6 +131,8 @@ class LyingMachine:
     `answers` may have bytes or a stream for "list", "fetch", "history", "bundle", "trace" and "stderr".
     """
 
+    running = True
+
     def __init__(self, files=None, **answers):
         self.files, self.answers = files or {}, answers
 

@@ -57,3 +57,18 @@ def test_a_file_that_was_committed_without_its_filter_is_named(host, enter):
     assert session.collect("touch a.txt; git add .; git commit -qm Text").unsaved == ()
     (notice,) = session.collect("touch model.bin; git add .; git commit -qm Model").unsaved
     assert "the commits hold model.bin whole" in notice
+
+
+def test_git_being_killed_once_does_not_cost_the_commits(host, enter, monkeypatch):
+    session = enter(repository(host, {"a": "1"}))
+    session.sh("git commit -qm Second --allow-empty")
+    spawn, killed = session.machine.spawn, []
+
+    def spawn_and_kill(argv, **options):
+        if "pack-objects" in " ".join(argv) and not killed:
+            killed.append(argv)
+            argv = ["sh", "-c", "cat >/dev/null; kill -9 $$"]
+        return spawn(argv, **options)
+
+    monkeypatch.setattr(session.machine, "spawn", spawn_and_kill)
+    assert (session.collect().summary, len(killed)) == ("1 commit", 1)

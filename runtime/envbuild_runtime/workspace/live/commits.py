@@ -9,6 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
@@ -20,6 +21,7 @@ _COMMIT = re.compile(rb"%s(?: %s)*" % (_ID, _ID))
 _REF = re.compile(rb"(?m)^(%s) (HEAD|refs/(?:heads|tags|notes)/[^\0- ^]+)(\^\{\})?$" % _ID)
 _STASH = re.compile(rb"(?m)^(%s) refs/stash@" % _ID)
 _LEFT_DETACHED = re.compile(rb"(?m)^%s HEAD@\S+ checkout: moving from (%s) " % (_ID, _ID))
+_TRIES = 3
 _NO_FILTER = (b"unspecified", b"unset")
 
 Parents = Mapping[bytes, Sequence[bytes]]
@@ -46,7 +48,7 @@ class History:
                 return
             self.is_updating, self.is_outdated = True, False
             try:
-                self._update([paths.split(path)[0] for path in repositories], has_filters)
+                self._update_patiently([paths.split(path)[0] for path in repositories], has_filters)
             except (TransferError, MalformedError) as error:
                 self.notices = (f"the sandbox's latest commits are lost, but not its files: {error.message}",)
             except BaseException:
@@ -54,6 +56,13 @@ class History:
                 raise
             finally:
                 self.is_updating = False
+
+    def _update_patiently(self, tops: list[str], has_filters: bool) -> None:
+        """Git runs as the sandbox's user, so a command there may kill it, or repack the objects under it."""
+        for _ in range(_TRIES - 1):
+            with suppress(TransferError):
+                return self._update(tops, has_filters)
+        return self._update(tops, has_filters)
 
     def _update(self, tops: list[str], has_filters: bool) -> None:
         nested = sorted(filter(None, tops))[: limits.MAX_NESTED_REPOSITORIES]

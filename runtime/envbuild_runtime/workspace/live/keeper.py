@@ -71,6 +71,8 @@ class Keeper:
             elif holder is not self._latest:
                 self._drop_latest()
             self.saved = holder.changes if holder and delta else None
+            if not self._mirror.guest.machine.running:
+                self._series.mark_interrupted()
             return delta
 
     def close(self, *, complete: bool, discard: bool = False) -> None:

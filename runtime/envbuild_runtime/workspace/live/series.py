@@ -89,9 +89,14 @@ class Series:
         """Leave the latest save for good. Unless it is `complete`, it will say that the sandbox was cut short."""
         if self._latest and complete:
             (self._latest / record.LIVE).unlink(missing_ok=True)
+        self.mark_interrupted()
+        self._latest = None
+
+    def mark_interrupted(self) -> None:
+        """Let go of the lease that shows the latest save's sandbox to be running."""
         if self._lease:
             self._lease.close()
-        self._latest = self._lease = None
+        self._lease = None
 
     def close(self) -> None:
         self.release(complete=False)
