@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from envbuild_core.attestations import ATTESTATIONS, Attestation, read_attestations
-from envbuild_core.bindings import Bindings
+from envbuild_core.bindings import Binding, Bindings
 from envbuild_core.digests import digest_bytes, hex_of, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.files import Lease, locked, write_atomic
@@ -125,8 +125,10 @@ class Store:
                 (parent / name).rename(scratch / str(number))
 
     def tag(self, name: str, digest: str, origin: str = "local") -> None:
-        """Point `name` at an image. This leaves the name's binding as it is."""
-        tag = Tag(check_image_name(name), digest, origin)
+        """Point `name` at an image. A new name is bound to that image's signed name, and an old one stays bound."""
+        tag, bindings = Tag(check_image_name(name), digest, origin), self.bindings()
+        if signed_names := bindings.signed_names(digest):
+            bindings.set_first(name, Binding(signed_names))
         if self.find(name) != tag:
             with self.lock():
                 write_atomic(self.root / "names" / name, json.dumps(asdict(tag)).encode() + b"\n")

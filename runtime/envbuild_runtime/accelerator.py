@@ -29,7 +29,7 @@ def choose(home: Home) -> str:
     if has_worked(home):
         raise HostError(
             f"KVM has worked on this host, so sandboxes are not emulated instead, but now {problem.message}",
-            hint=f'{problem.hint}; or accept the weaker boundary with accelerator = "tcg" in {home.settings}',
+            hint=f"{problem.hint}; {how_to_emulate(home)}",
         )
     told = home.cache / "emulation-notice"
     if _read(told) != problem.message:
@@ -63,6 +63,10 @@ def kvm_problem(home: Home | None) -> HostError | None:
 def may_fall_back(home: Home) -> bool:
     """Whether a failed boot under KVM may be tried again under emulation. A slow moment must not weaken a host."""
     return Settings.load(home).accelerator == "auto" and not has_worked(home)
+
+
+def how_to_emulate(home: Home) -> str:
+    return f'or accept the weaker boundary with accelerator = "tcg" in {home.settings}'
 
 
 def has_worked(home: Home) -> bool:

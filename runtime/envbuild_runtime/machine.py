@@ -62,8 +62,12 @@ class Machine:
             raise HostError(refusal)
         try:
             machine = cls._start(admitted, plan, home, cold)
-        except GuestError:
+        except GuestError as error:
             emulated = replace(plan, accelerator=accelerator.EMULATION)
+            if plan != emulated and accelerator.has_worked(home):
+                error.hint = (
+                    error.hint or f"KVM has worked on this host, so try again; {accelerator.how_to_emulate(home)}"
+                )
             if plan == emulated or not accelerator.may_fall_back(home) or _refusal(admitted, emulated):
                 raise
         else:

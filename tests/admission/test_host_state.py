@@ -41,7 +41,7 @@ def test_a_revoked_image_is_neither_copied_nor_scanned_nor_stored(host):
     image = host.signed()
     host.policy(f'[revoked]\nimages = ["{digest_file(image / "manifest.json")}"]')
     (image / "rootfs.erofs").unlink()
-    assert host.codes(image) == {"revoked"}
+    assert (host.codes(image), last_record(host)["name"]) == ({"revoked"}, "small")
     assert (last_record(host)["checks"]["integrity"], Store(host.home).digests()) == ("not-checked", [])
 
 

@@ -139,7 +139,7 @@ def test_a_guest_that_cannot_boot_shows_its_console(start, home, monkeypatch):
 
 def test_where_kvm_has_worked_a_sandbox_is_never_emulated_unasked(hanging_kvm, start, home, monkeypatch, tmp_path):
     accelerator.record_kvm_success(home)
-    with pytest.raises(GuestError, match="did not answer"):
+    with pytest.raises(GuestError, match=r"did not answer.*KVM has worked on this host, so try again"):
         start(home=home, cold=True)
     assert accelerator.choose(home) == "kvm"
     monkeypatch.setattr(accelerator, "DEVICE", str(tmp_path / "absent"))

@@ -121,11 +121,13 @@ def _run_checks(draft: "_Draft", source: Source, candidate: Candidate, request: 
         draft.verdict = replace(draft.verdict, image=source.digest)
         cache = Cache(source.home, source.digest, deep)
         attestations = candidate.attestations or source.attestations_in(candidate.folder)
-        check, signers = check_signers(attestations, lambda: source.signed_name, candidate.name, policy, cache)
+        check, signers = check_signers(attestations, lambda: source.config.name, candidate.name, policy, cache)
         draft.verdict = replace(draft.verdict, signers=signers)
         report(check)
         if revoked := rules.check_revocation(source.digest, policy):
             report(revoked)
+            if signers:
+                draft.verdict = replace(draft.verdict, config=source.config)  # The refusal can then name the image.
     if draft.failed:
         return
 

@@ -12,7 +12,7 @@ from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.home import Home
 from envbuild_core.image import Image, copy_image, read_config, read_manifest
-from envbuild_core.manifest import MANIFEST, Manifest
+from envbuild_core.manifest import MANIFEST, ImageConfig, Manifest
 from envbuild_core.store import Store
 
 
@@ -49,8 +49,9 @@ class Source:
         return self._hashed_at
 
     @cached_property
-    def signed_name(self) -> str:
-        return read_config(self._folder, self._manifest).name
+    def config(self) -> ImageConfig:
+        """The config alone, checked against the manifest. Reading it copies nothing."""
+        return read_config(self._folder, self._manifest)
 
     @cached_property
     def image(self) -> Image:

@@ -4,6 +4,7 @@ A quick round surveys the news, reads the small files and saves. Whatever can ta
 or many files, the bundle of commits, and the search for moved files. Each lane saves again when it has finished.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Saver:
         """`save` stores the mirror. It is told why each lane failed the last time that it ran, if one did."""
         self._problems: dict[str, str] = {}
         self._has_warned = False
+        self._hurried_at = -math.inf
         self._mirror, self._store = mirror, save
         self._stopped, self._hurry = threading.Event(), threading.Event()
         self._wanted = {"round": mirror.names.news} | {
@@ -43,6 +45,7 @@ class Saver:
 
     def hurry(self) -> None:
         """If changes are gathering, save them now. This does not wait."""
+        self._hurried_at = time.monotonic()
         self._hurry.set()
 
     def stop(self) -> None:
@@ -60,9 +63,11 @@ class Saver:
     def _round(self) -> None:
         mirror = self._mirror
         mirror.files.reader.start()
-        self._hurry.wait(_GATHER_SECONDS)
         self._hurry.clear()
         self._check_running()
+        if time.monotonic() - self._hurried_at > _GATHER_SECONDS:  # News can arrive just after its command has ended.
+            self._hurry.wait(_GATHER_SECONDS)
+            self._check_running()
         mirror.names.follow_watcher()
         if mirror.history.is_outdated:
             self._wanted["commits"].set()
