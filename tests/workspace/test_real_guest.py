@@ -52,7 +52,7 @@ def test_the_guest_sees_no_credential_and_the_hosts_git_runs_nothing(host, tmp_p
     git(host, "remote", "add", "origin", "https://me:SECRET@example.com/code")
     for setting in ("core.fsmonitor", "core.pager", "diff.external", "filter.x.clean"):
         git(host, "config", setting, f"touch {tmp_path}/ran")
-    script = "grep -Rs SECRET . ~; git remote get-url origin; echo new >code; git commit -qam Second"
+    script = "grep -Rs SECRET . ~; git remote get-url origin; echo new >code; env -i HOME=$HOME git commit -qam Second"
     result = envbuild("run", "base", "--workspace", host, "--deny-read", "data", "--apply", "--", "sh", "-c", script)
     assert result.stdout == "https://example.com/code\n"
     assert all(name in result.stderr for name in (".env", "deploy", "build", "data"))
