@@ -9,10 +9,10 @@ from pathlib import Path
 
 from bench.measure import ENVBUILD, Row, in_turn, reference_image, seconds_of, timed
 from envbuild import verify
-from envbuild_core.chunks import CHUNK_BYTES
 from envbuild_core.home import Home
-from envbuild_core.manifest import LAYER_TYPES, ROOTFS
-from envbuild_core.store import Store
+from envbuild_core.image.chunks import CHUNK_BYTES
+from envbuild_core.image.manifest import LAYER_TYPES, ROOTFS
+from envbuild_core.image.store import Store
 
 _QUIET = {**os.environ, "COSIGN_PASSWORD": "", "SYFT_CHECK_FOR_APP_UPDATE": "false"}
 

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.manifest import INITRD, KERNEL, ROOTFS, VERITY
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
 from envbuild_runtime import accelerator, host, qemu
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.measure import ENVBUILD, Row, in_turn, reference_image, timed
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_core.manifest import ROOTFS
+from envbuild_core.image.manifest import ROOTFS
 
 _PEAK = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[2:]); "
 _PEAK += "open(sys.argv[1], 'a').write(f'{r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss}\\n')"

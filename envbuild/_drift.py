@@ -9,7 +9,7 @@ from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.difference import KINDS, Change, Difference, difference
 from envbuild_attest.scan.erofs import ErofsTree
 from envbuild_core.home import Home
-from envbuild_core.manifest import ROOTFS
+from envbuild_core.image.manifest import ROOTFS
 from envbuild_core.text import count, printable
 from envbuild_runtime.drift.tree import GuestTree
 

@@ -9,13 +9,13 @@ from envbuild._sbom import true_sbom
 from envbuild_attest.admission.source import Source
 from envbuild_attest.statements import sbom_copy
 from envbuild_core import progress
-from envbuild_core.attestations import ATTESTATIONS, SBOM_COPY, Attestation, read_attestations
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import InputError
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_core.image import IMAGE_FILES, Image, copy_image, read_manifest
-from envbuild_core.manifest import MANIFEST, Manifest
+from envbuild_core.image.attestations import ATTESTATIONS, SBOM_COPY, Attestation, read_attestations
+from envbuild_core.image.folder import IMAGE_FILES, Image, copy_image, read_manifest
+from envbuild_core.image.manifest import MANIFEST, Manifest
 
 SOURCES = "sources"
 _STAGING = ".envbuild-export-"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envbuild_core.errors import EnvbuildError
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_core.units import format_size
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.machine import Machine
 

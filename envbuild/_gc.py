@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from envbuild_attest.admission.cache import cache_folder
 from envbuild_builder import upkeep as builder_upkeep
-from envbuild_core.attestations import ATTESTATIONS, read_attestations
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.files import is_leased, locked, remove_tree, write_atomic
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import ATTESTATIONS, read_attestations
+from envbuild_core.image.store import Store
 from envbuild_core.upkeep import Garbage, disk_usage
 from envbuild_runtime import upkeep as runtime_upkeep
 from envbuild_runtime.workspace import upkeep as workspace_upkeep

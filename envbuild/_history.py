@@ -10,15 +10,15 @@ from envbuild._claims import claimed_sboms
 from envbuild._refs import locate
 from envbuild_attest.purls import PackagePattern
 from envbuild_core import progress
-from envbuild_core.attestations import read_attestations
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.image import read_manifest
-from envbuild_core.manifest import is_image_name
-from envbuild_core.store import Store
-from envbuild_core.units import parse_duration
+from envbuild_core.image.attestations import read_attestations
+from envbuild_core.image.folder import read_manifest
+from envbuild_core.image.manifest import is_image_name
+from envbuild_core.image.store import Store
+from envbuild_core.parsing.units import parse_duration
 
 Record = dict[str, Any]
 

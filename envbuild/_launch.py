@@ -9,7 +9,7 @@ from envbuild._refs import ImageRef, settle_name
 from envbuild_attest.admission import Admitted, Candidate, admit
 from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy import load_policy
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_runtime import accelerator
 from envbuild_runtime.machine import Machine

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from envbuild_core.errors import InputError
+from envbuild_core.parsing.units import parse_size
 from envbuild_core.text import did_you_mean
-from envbuild_core.units import parse_size
 from envbuild_runtime.workspace.globs import Glob
 
 

@@ -13,7 +13,7 @@ from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
-from envbuild_core.image import read_manifest
+from envbuild_core.image.folder import read_manifest
 
 _REFILL_DELAY_SECONDS = 0.5  # lets a new sandbox's first command have the CPUs, unless the pool has run dry
 

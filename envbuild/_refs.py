@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Protocol
 
 from envbuild_attest.admission import AskedName, Candidate, Verdict
-from envbuild_core.bindings import Binding
 from envbuild_core.digests import is_digest, short
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.manifest import MANIFEST
-from envbuild_core.store import Store
+from envbuild_core.image.bindings import Binding
+from envbuild_core.image.manifest import MANIFEST
+from envbuild_core.image.store import Store
 
 DEFAULT_REF = "./envbuild.toml"
 

@@ -8,13 +8,13 @@ from envbuild._registry_ref import RegistryRef
 from envbuild_attest.admission import AskedName
 from envbuild_attest.admission.source import Source
 from envbuild_core import progress
-from envbuild_core.audit import AuditLog
-from envbuild_core.bindings import Binding
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.manifest import check_image_name
-from envbuild_core.registry.reference import Reference
-from envbuild_core.store import Store
+from envbuild_core.image.bindings import Binding
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import check_image_name
+from envbuild_core.image.store import Store
+from envbuild_core.net.registry.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class PulledImage:
 
 def push(ref: _refs.Reference, target: str) -> PushedImage:
     """Push an image with its attestations to `oci://registry/repository:tag`."""
-    from envbuild_core.registry.transfer import push_image
+    from envbuild_core.net.registry.transfer import push_image
 
     reference = Reference.parse(target)
     home = Home.current()
@@ -51,7 +51,7 @@ def push(ref: _refs.Reference, target: str) -> PushedImage:
 
 def pull(ref: str, *, name: str | None = None) -> PulledImage:
     """Bring `oci://registry/repository:tag` into the store, or refresh its attestations, and name it."""
-    from envbuild_core.registry.transfer import pull_image
+    from envbuild_core.net.registry.transfer import pull_image
 
     source = RegistryRef.parse(ref)
     if name is not None:

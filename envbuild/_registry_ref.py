@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from envbuild_attest.admission import AskedName, Candidate
-from envbuild_core.bindings import Binding, Bindings
 from envbuild_core.home import Home
-from envbuild_core.registry.reference import Reference
-from envbuild_core.store import Store
+from envbuild_core.image.bindings import Binding, Bindings
+from envbuild_core.image.store import Store
+from envbuild_core.net.registry.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class RegistryRef:
         if reference.digest and store.has(reference.digest) and store.attestations(reference.digest):
             return Candidate(store.folder(reference.digest))
 
-        from envbuild_core.registry.transfer import pull_image
+        from envbuild_core.net.registry.transfer import pull_image
 
         asked = self.asked_name(store.bindings())
         with pull_image(reference, store, repair=False) as digest:

@@ -15,7 +15,7 @@ from envbuild._options import SandboxOptions, Setup
 from envbuild._refs import DEFAULT_REF, Reference, parse_ref
 from envbuild_attest.admission import Verdict
 from envbuild_core import limits, progress
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_runtime.egress.proxy import Egress

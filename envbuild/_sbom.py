@@ -9,10 +9,10 @@ from envbuild_attest.admission import Candidate
 from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.policy import Policy
 from envbuild_core import progress
-from envbuild_core.attestations import read_attestations
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
-from envbuild_core.image import Image
+from envbuild_core.image.attestations import read_attestations
+from envbuild_core.image.folder import Image
 
 
 class NoSbomError(EnvbuildError):

@@ -23,13 +23,13 @@ from envbuild_attest.signing.source import find_source
 from envbuild_attest.signing.verify import Signer
 from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core import progress
-from envbuild_core.attestations import ATTESTATIONS, Attestation
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.files import locked, remove_tree
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import ATTESTATIONS, Attestation
+from envbuild_core.image.folder import Image
+from envbuild_core.image.store import Store
 from envbuild_core.text import count
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from envbuild_builder.build_records import all_records, find_record
 from envbuild_builder.build_sources import Sources
 from envbuild_builder.spec import Spec, load_spec
 from envbuild_core import progress
-from envbuild_core.attestations import PROVENANCE_BUNDLE
-from envbuild_core.bindings import Binding
 from envbuild_core.digests import digest_file
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE
+from envbuild_core.image.bindings import Binding
+from envbuild_core.image.store import Store
 from envbuild_runtime import GUEST
 
 

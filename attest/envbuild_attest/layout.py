@@ -18,12 +18,12 @@ from envbuild_attest.signing.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.provenance import BuildRecord, unicode_name
 from envbuild_attest.statements import read_statement, sbom_copy
-from envbuild_core.attestations import IN_TOTO, SBOM_BUNDLE, SBOM_COPY, Attestation
 from envbuild_core.digests import digest_bytes, hex_of
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import DigestMismatchError, EnvbuildError, MalformedError
-from envbuild_core.image import IMAGE_FILES, Image
-from envbuild_core.manifest import CONFIG, LOCK, MANIFEST, ROOTFS, Manifest
+from envbuild_core.image.attestations import IN_TOTO, SBOM_BUNDLE, SBOM_COPY, Attestation
+from envbuild_core.image.folder import IMAGE_FILES, Image
+from envbuild_core.image.manifest import CONFIG, LOCK, MANIFEST, ROOTFS, Manifest
+from envbuild_core.parsing.documents import member, parse_object
 
 LAYOUT = f"{IN_TOTO}/root.layout"
 LAYOUT_KEY = f"{IN_TOTO}/layout.pub"

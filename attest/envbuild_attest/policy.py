@@ -14,10 +14,10 @@ from envbuild_attest.signing.verify import Signer
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.home import Home
-from envbuild_core.hosts import normalise_pattern
-from envbuild_core.tables import Table, parse_toml
+from envbuild_core.parsing.hosts import normalise_pattern
+from envbuild_core.parsing.tables import Table, parse_toml
+from envbuild_core.parsing.units import parse_duration, parse_size
 from envbuild_core.text import decode_text, read_bytes, with_line_feeds
-from envbuild_core.units import parse_duration, parse_size
 
 FORMAT = 1
 SEVERITIES = ("low", "medium", "high", "critical")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from envbuild_core.digests import canonical_json, hex_of, is_digest
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError
-from envbuild_core.manifest import MANIFEST
+from envbuild_core.image.manifest import MANIFEST
+from envbuild_core.parsing.documents import member, parse_object
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

@@ -12,12 +12,12 @@ from envbuild_builder.lock import Lock
 from envbuild_builder.resolvers.debian import INSTALLED_ROLES
 from envbuild_builder.spec import Spec
 from envbuild_core import progress
-from envbuild_core.bindings import Binding
 from envbuild_core.digests import digest_file
 from envbuild_core.errors import InputError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.bindings import Binding
+from envbuild_core.image.store import Store
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from envbuild_builder.build_nix import Nix
 from envbuild_builder.build_sources import Sources
 from envbuild_core import progress
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.manifest import ROOTFS, VERITY
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import ROOTFS, VERITY
 from envbuild_core.text import count
 
 _SHOWN = 40

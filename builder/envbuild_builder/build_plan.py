@@ -17,8 +17,8 @@ from envbuild_builder.resolvers.debian import SEED_PACKAGE
 from envbuild_builder.spec import Spec
 from envbuild_core import __version__
 from envbuild_core.home import Home
-from envbuild_core.image import describe
-from envbuild_core.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, Verity
+from envbuild_core.image.folder import describe
+from envbuild_core.image.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, Verity
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from envbuild_core.digests import hex_of
 from envbuild_core.files import write_atomic
 from envbuild_core.home import Home
-from envbuild_core.image import IMAGE_FILES
+from envbuild_core.image.folder import IMAGE_FILES
 
 BUILD_LOCK = "build"
 """Whatever uses Nix or the downloads shares this lock, and `gc` needs it to itself."""

@@ -15,12 +15,13 @@ from envbuild_builder.lock import DIRECT_REGISTRIES, Artifact
 from envbuild_builder.simple_index import list_files
 from envbuild_builder.transfer import Client, MirrorError, UnavailableError
 from envbuild_builder.variables import expand_variables
-from envbuild_core import indexes, progress
-from envbuild_core.endpoints import Endpoint
+from envbuild_core import progress
 from envbuild_core.errors import InputError, NetworkError, UnsupportedFormatError
 from envbuild_core.home import Home
+from envbuild_core.net import indexes
+from envbuild_core.net.endpoints import Endpoint
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_core.units import format_size
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 from envbuild_builder.downloads import Download, save
 from envbuild_builder.lock import is_relative_path
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.home import Home
+from envbuild_core.net.endpoints import redact
 
 _SUBMODULE, _LINK, _EXECUTABLE = b"160000", b"120000", b"100755"
 

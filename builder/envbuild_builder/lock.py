@@ -13,9 +13,9 @@ from typing import Any
 from envbuild_builder import resolvers
 from envbuild_builder.spec import Spec
 from envbuild_core.digests import canonical_json, digest_bytes
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError, UnsupportedFormatError, check_format
-from envbuild_core.manifest import PLATFORM
+from envbuild_core.image.manifest import PLATFORM
+from envbuild_core.parsing.documents import member, parse_object
 from envbuild_core.text import read_text
 
 FORMAT = 1

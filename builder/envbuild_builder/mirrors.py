@@ -1,4 +1,4 @@
-"""Where Debian's packages and Hugging Face's models come from. `envbuild_core.indexes` has Python's and npm's."""
+"""Where Debian's packages and Hugging Face's models come from. `envbuild_core.net.indexes` has Python's and npm's."""
 
 import os
 import re
@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envbuild_core.endpoints import Endpoint, basic
 from envbuild_core.home import Home
-from envbuild_core.indexes import public_download_url
+from envbuild_core.net.endpoints import Endpoint, basic
+from envbuild_core.net.indexes import public_download_url
 from envbuild_core.settings import Settings
 
 SNAPSHOT_ARCHIVE = "https://snapshot.debian.org/archive"

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from envbuild_builder.transfer import Client, MirrorError
-from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import Endpoint
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _HEX = re.compile(r"[0-9a-fA-F]{32,128}")

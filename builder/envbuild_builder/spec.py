@@ -10,10 +10,10 @@ from pathlib import Path
 from envbuild_builder.releases import DEFAULT_RELEASE, RELEASES, Release
 from envbuild_core import limits
 from envbuild_core.errors import InputError
-from envbuild_core.hosts import normalise_pattern
-from envbuild_core.manifest import SandboxDefaults, check_image_name
-from envbuild_core.tables import Table
-from envbuild_core.units import format_size, parse_size
+from envbuild_core.image.manifest import SandboxDefaults, check_image_name
+from envbuild_core.parsing.hosts import normalise_pattern
+from envbuild_core.parsing.tables import Table
+from envbuild_core.parsing.units import format_size, parse_size
 
 DEFAULT_SPEC = "envbuild.toml"
 KEYS = {

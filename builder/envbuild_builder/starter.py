@@ -15,8 +15,8 @@ from envbuild_builder.releases import DEFAULT_RELEASE, RELEASES
 from envbuild_builder.spec import DEFAULT_SPEC
 from envbuild_core.errors import InputError
 from envbuild_core.files import write_atomic
-from envbuild_core.manifest import check_image_name, is_image_name
-from envbuild_core.tables import Table, parse_toml
+from envbuild_core.image.manifest import check_image_name, is_image_name
+from envbuild_core.parsing.tables import Table, parse_toml
 from envbuild_core.text import read_text
 
 _PYTHON_LOCKS = ("uv.lock", "pylock.toml")

@@ -12,10 +12,11 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from envbuild_core import http, limits
-from envbuild_core.endpoints import Endpoint
+from envbuild_core import limits
 from envbuild_core.errors import NetworkError
-from envbuild_core.indexes import configured_ca_files
+from envbuild_core.net import http
+from envbuild_core.net.endpoints import Endpoint
+from envbuild_core.net.indexes import configured_ca_files
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.files import is_leased, locked, remove_tree
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 from envbuild_core.upkeep import Diagnosis, Garbage, disk_usage
 
 _OLDEST_NIX = (2, 8)

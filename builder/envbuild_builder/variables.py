@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.hosts import HostPattern, canonical_host
-from envbuild_core.indexes import own_index_urls
+from envbuild_core.net.indexes import own_index_urls
+from envbuild_core.parsing.hosts import HostPattern, canonical_host
 from envbuild_core.settings import Settings
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.hosts import HostPattern
-from envbuild_core.tables import Table
+from envbuild_core.parsing.hosts import HostPattern
+from envbuild_core.parsing.tables import Table
 
 _MIRRORS = ("debian", "debian_security", "debian_snapshot", "python", "npm", "osv")
 _ACCELERATORS = ("auto", "kvm", "tcg")

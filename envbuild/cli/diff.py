@@ -11,8 +11,8 @@ from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.scan.difference import KINDS, Change, Difference, difference
 from envbuild_core.digests import short
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.manifest import ImageConfig
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import ImageConfig
 
 _FILES_SHOWN = 50
 

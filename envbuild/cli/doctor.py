@@ -12,8 +12,8 @@ from envbuild_builder import upkeep as builder_upkeep
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_core.units import format_size
 from envbuild_core.upkeep import Diagnosis
 from envbuild_runtime import upkeep as runtime_upkeep
 

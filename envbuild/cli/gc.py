@@ -8,7 +8,7 @@ from envbuild._gc import collect
 from envbuild.cli import output
 from envbuild.cli.options import Json
 from envbuild_core.home import Home
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 
 
 def command(

@@ -6,14 +6,14 @@ import typer
 from envbuild._registry_ref import RegistryRef
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_core.attestations import ATTESTATIONS
 from envbuild_core.digests import short
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.image import IMAGE_FILES
-from envbuild_core.manifest import MANIFEST
-from envbuild_core.store import Store, Tag
-from envbuild_core.units import format_size
+from envbuild_core.image.attestations import ATTESTATIONS
+from envbuild_core.image.folder import IMAGE_FILES
+from envbuild_core.image.manifest import MANIFEST
+from envbuild_core.image.store import Store, Tag
+from envbuild_core.parsing.units import format_size
 
 
 def command(

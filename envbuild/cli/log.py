@@ -7,7 +7,7 @@ import typer
 
 from envbuild._history import Record, parse_time, search
 from envbuild.cli import output
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import short
 from envbuild_core.home import Home
 

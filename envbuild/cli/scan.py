@@ -11,7 +11,7 @@ from envbuild_attest.scan.inventory import Inventory
 from envbuild_core import progress
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
-from envbuild_core.manifest import ROOTFS
+from envbuild_core.image.manifest import ROOTFS
 from envbuild_core.text import count
 
 if TYPE_CHECKING:

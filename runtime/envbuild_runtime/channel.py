@@ -16,10 +16,10 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from envbuild_core import limits
-from envbuild_core.documents import parse_object
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError, UnsupportedFormatError, check_format
+from envbuild_core.parsing.documents import parse_object
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_core.units import format_size
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.guest.root import wire
 

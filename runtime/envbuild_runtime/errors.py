@@ -1,7 +1,7 @@
 """The ways in which a running machine fails."""
 
 from envbuild_core.errors import EnvbuildError
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 
 
 class GuestError(EnvbuildError):

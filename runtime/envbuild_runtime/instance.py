@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from envbuild_attest.admission import Admitted
 from envbuild_core import limits
-from envbuild_core.documents import member
 from envbuild_core.home import Home
-from envbuild_core.manifest import INITRD, KERNEL, ROOTFS, VERITY
+from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
+from envbuild_core.parsing.documents import member
 from envbuild_runtime import defaults, host, lockdown, qemu, sealed, snapshots
 from envbuild_runtime.accelerator import KVM
 from envbuild_runtime.channel import Call, Channel

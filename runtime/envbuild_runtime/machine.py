@@ -12,7 +12,7 @@ from envbuild_attest.admission import Admitted, rules
 from envbuild_core import limits, progress
 from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
 from envbuild_core.home import Home
-from envbuild_core.manifest import SandboxDefaults
+from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.text import printable
 from envbuild_runtime import accelerator, defaults, instance, proxy_port, snapshots
 from envbuild_runtime.errors import GuestError

@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from envbuild_core import limits
-from envbuild_core.documents import parse_object
 from envbuild_core.errors import MalformedError
+from envbuild_core.parsing.documents import parse_object
 from envbuild_core.text import printable
 from envbuild_runtime.channel import Peer
 from envbuild_runtime.errors import GuestError

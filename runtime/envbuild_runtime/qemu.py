@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from envbuild_core import limits
 from envbuild_core.errors import InputError
+from envbuild_core.image.manifest import Verity
 from envbuild_core.limits import MIB
-from envbuild_core.manifest import Verity
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 from envbuild_runtime import host
 from envbuild_runtime.accelerator import KVM
 

@@ -5,9 +5,9 @@ import os
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from envbuild_core.chunks import chunk_hashes
 from envbuild_core.errors import DigestMismatchError
-from envbuild_core.image import Image
+from envbuild_core.image.chunks import chunk_hashes
+from envbuild_core.image.folder import Image
 
 
 def memory_file(name: str, size: int = 0) -> BinaryIO:

@@ -17,11 +17,11 @@ from typing import Any, BinaryIO
 
 from envbuild_core import __version__, limits
 from envbuild_core.digests import canonical_json, digest_bytes, hex_of
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import DigestMismatchError, MalformedError, check_format
 from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
+from envbuild_core.parsing.documents import member, parse_object
 from envbuild_runtime import defaults, host, lockdown, qemu, sealed
 
 FORMAT = 1

@@ -17,12 +17,12 @@ from envbuild_attest.admission import Admitted, admit
 from envbuild_attest.admission.cache import cache_folder
 from envbuild_attest.policy import load_policy
 from envbuild_attest.statements import PAYLOAD_TYPE
-from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_bytes, digest_file
-from envbuild_core.image import IMAGE_FILES, Image, describe
-from envbuild_core.manifest import LAYER_TYPES, Descriptor, Manifest, Verity
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE
+from envbuild_core.image.folder import IMAGE_FILES, Image, describe
+from envbuild_core.image.manifest import LAYER_TYPES, Descriptor, Manifest, Verity
+from envbuild_core.image.store import Store
 
 BUNDLES = (PROVENANCE_BUNDLE, SBOM_BUNDLE)
 DANGEROUS_PICKLE = b"\x80\x02cos\nsystem\nX\x04\x00\x00\x00true\x85R."

@@ -11,9 +11,9 @@ from envbuild_attest.admission import Candidate, admit, bundles
 from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy import load_policy
 from envbuild_attest.signing.verify import BadSignatureError
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_file
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 
 def last_record(host):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from envbuild import verify
-from envbuild_core.image import IMAGE_FILES
-from envbuild_core.manifest import MANIFEST
+from envbuild_core.image.folder import IMAGE_FILES
+from envbuild_core.image.manifest import MANIFEST
 
 
 def change(rng, data):

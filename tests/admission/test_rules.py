@@ -16,8 +16,8 @@ from envbuild_attest.admission.signers import _independent
 from envbuild_attest.policy import TrustedSigner, load_policy
 from envbuild_attest.signing.verify import Signer
 from envbuild_core.digests import digest_bytes
+from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.limits import GIB
-from envbuild_core.manifest import SandboxDefaults
 
 PLAIN = pickle.dumps(OrderedDict(weights=[1.5] * 50), protocol=4)
 DANGEROUS = b"\x80\x02cos\nsystem\nX\x04\x00\x00\x00true\x85R."

@@ -5,8 +5,8 @@ import pytest
 from support.images import write_tree
 
 from envbuild_attest.scan.erofs import ErofsTree
-from envbuild_core.manifest import ROOTFS
-from envbuild_core.store import Store
+from envbuild_core.image.manifest import ROOTFS
+from envbuild_core.image.store import Store
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support.commands import envbuild
 from support.workspaces import write
 
 from envbuild import build
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.usefixtures("in_workshop")
 ODD = '${builtins.abort "x"} $(touch /tmp/ran) `id` \'\' " \\ é'

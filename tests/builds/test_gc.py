@@ -7,7 +7,7 @@ from envbuild import verify
 from envbuild_builder.build_nix import open_nix
 from envbuild_builder.build_records import Record
 from envbuild_builder.downloads import save
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -19,7 +19,7 @@ from envbuild_builder.spec import load_spec
 from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.usefixtures("in_workshop")
 FILES = {"app/a.py": "same", "app/b.py": "same", "app/sub/c": "other"}

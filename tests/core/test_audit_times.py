@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from envbuild._history import search
-from envbuild_core.audit import AuditLog
-from envbuild_core.units import timestamp
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.parsing.units import timestamp
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -5,12 +5,12 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from support.images import make_image
 
-from envbuild_core.attestations import SBOM_BUNDLE, Attestation
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import MalformedError, UnsupportedFormatError
 from envbuild_core.files import replacing
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import SBOM_BUNDLE, Attestation
+from envbuild_core.image.store import Store
 
 
 def test_without_envbuild_home_state_is_in_private_xdg_folders(tmp_path, monkeypatch):

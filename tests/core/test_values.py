@@ -2,11 +2,11 @@
 
 import pytest
 
-from envbuild_core.documents import parse_object
 from envbuild_core.errors import InputError, MalformedError
-from envbuild_core.hosts import HostPattern, canonical_host
+from envbuild_core.parsing.documents import parse_object
+from envbuild_core.parsing.hosts import HostPattern, canonical_host
+from envbuild_core.parsing.units import format_size, parse_duration, parse_size
 from envbuild_core.text import printable
-from envbuild_core.units import format_size, parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

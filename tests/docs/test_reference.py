@@ -14,8 +14,8 @@ import envbuild
 from envbuild_attest.policy import load_policy
 from envbuild_builder.spec import KEYS, load_spec
 from envbuild_core import limits
+from envbuild_core.parsing.units import format_size
 from envbuild_core.settings import Settings
-from envbuild_core.units import format_size
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 from support.registry import Reply, serving
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_runtime.egress.proxy import Egress
 
 

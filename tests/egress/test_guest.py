@@ -13,8 +13,8 @@ from support.workspaces import git, repository
 
 from envbuild import Sandbox
 from envbuild_core import limits
-from envbuild_core.audit import AuditLog
-from envbuild_core.endpoints import basic
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.net.endpoints import basic
 
 pytestmark = pytest.mark.usefixtures("in_workshop", "base_image")
 VALUE = "the-real-value-0123456789"

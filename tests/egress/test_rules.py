@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envbuild import InputError
-from envbuild_core.hosts import HostPattern
+from envbuild_core.parsing.hosts import HostPattern
 from envbuild_runtime.egress.aliases import Indexes
 from envbuild_runtime.egress.hello import read_hello
 from envbuild_runtime.egress.proxy import Egress

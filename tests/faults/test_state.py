@@ -17,10 +17,10 @@ from envbuild._gc import collect
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.importer import import_dumps
 from envbuild_builder.downloads import downloads_folder
-from envbuild_core.attestations import read_attestations
 from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import read_attestations
+from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -17,7 +17,7 @@ from envbuild_builder.downloads import downloads_folder
 from envbuild_core import progress
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from envbuild_builder.downloads import downloads_folder
 from envbuild_builder.fetch import fetch_all
 from envbuild_builder.lock import Artifact, Lock, Section
 from envbuild_core.digests import digest_bytes, hex_of
-from envbuild_core.endpoints import basic
 from envbuild_core.files import remove_tree
+from envbuild_core.net.endpoints import basic
 
 pytestmark = pytest.mark.slow
 

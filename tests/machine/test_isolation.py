@@ -14,10 +14,10 @@ from support.images import flip
 
 from envbuild_attest.admission import admit
 from envbuild_core import limits
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import DigestMismatchError
+from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS
 from envbuild_core.limits import MIB
-from envbuild_core.manifest import INITRD, KERNEL, ROOTFS
 from envbuild_runtime import lockdown
 from envbuild_runtime.machine import BASE_ENV, Resources
 

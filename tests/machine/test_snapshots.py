@@ -16,8 +16,8 @@ from support.images import flip
 
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
+from envbuild_core.image.manifest import Verity
 from envbuild_core.limits import GIB, MIB
-from envbuild_core.manifest import Verity
 from envbuild_runtime import host, sealed, snapshots, upkeep
 from envbuild_runtime.qemu import Plan, Resources
 from envbuild_runtime.snapshots import Snapshot

@@ -12,8 +12,8 @@ from support.commands import ROOT, envbuild, envbuild_json
 from support.images import flip
 from support.signing import make_key, sign_folder
 
-from envbuild_core.audit import AuditLog
-from envbuild_core.image import IMAGE_FILES
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.image.folder import IMAGE_FILES
 
 ANALYST = 'name = "analyst"\n[debian]\npackages = ["git"]\n[python]\npackages = ["pandas"]\n'
 PRINT_PANDAS = ("python", "-c", "import pandas; print(pandas.__version__)")

@@ -15,7 +15,7 @@ from support.commands import envbuild
 from support.images import wheel
 
 from envbuild import AdmissionRefused, AsyncSandbox, EnvbuildError, FileInfo, Output, Pool, Result, Sandbox
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 
 pytestmark = pytest.mark.usefixtures("in_workshop", "base_image")
 

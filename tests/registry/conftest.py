@@ -6,7 +6,7 @@ from support.images import make_image
 from support.registry import running_registry, sign_in
 from support.signing import make_key, sign_folder, write_policy
 
-from envbuild_core.registry import connection
+from envbuild_core.net.registry import connection
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,8 +14,8 @@ from support.registry import PASSWORD, USER, Reply, running_registry, serving, s
 from envbuild._registry import pull, push
 from envbuild._verify import verify
 from envbuild_core.errors import InputError, NetworkError
-from envbuild_core.registry import connection
-from envbuild_core.registry.credentials import Credential, find_credential
+from envbuild_core.net.registry import connection
+from envbuild_core.net.registry.credentials import Credential, find_credential
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from support.commands import envbuild
 from support.signing import reason_codes
 
 from envbuild import AdmissionRefused, Pool, pull, push, verify
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 
 def codes(ref):

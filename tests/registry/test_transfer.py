@@ -18,12 +18,12 @@ from envbuild._registry import pull, push
 from envbuild._sign import resign
 from envbuild._verify import verify
 from envbuild_attest.signing.trust import TRUSTED_ROOT, shipped
-from envbuild_core.attestations import read_attestations
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import DigestMismatchError, InputError, MalformedError, NetworkError
 from envbuild_core.home import Home
-from envbuild_core.registry.reference import Reference
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import read_attestations
+from envbuild_core.image.store import Store
+from envbuild_core.net.registry.reference import Reference
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 

@@ -13,7 +13,7 @@ from support.images import write_tree
 from envbuild_attest.scan.erofs import ErofsTree
 from envbuild_attest.scan.folder import FolderTree
 from envbuild_core.errors import MalformedError
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 
 def assert_same_as_fsck(peer, image, target):

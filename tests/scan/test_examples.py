@@ -9,7 +9,7 @@ from support.commands import envbuild_json
 from support.peers import offline_environment
 from support.sbom import components, properties, schema_errors
 
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 CATALOGUERS = "dpkg-db-cataloger,python-installed-package-cataloger,javascript-package-cataloger"
 

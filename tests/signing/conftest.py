@@ -10,8 +10,8 @@ from envbuild._sign import sign_image
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_builder.build_records import all_records
 from envbuild_core.home import Home
-from envbuild_core.image import IMAGE_FILES
-from envbuild_core.store import Store
+from envbuild_core.image.folder import IMAGE_FILES
+from envbuild_core.image.store import Store
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,8 +7,8 @@ from support.commands import envbuild
 from support.signing import make_key, sign_folder
 
 from envbuild import EnvbuildError, _sign, resign, verify
-from envbuild_core.attestations import read_attestations
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import read_attestations
+from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.slow
 

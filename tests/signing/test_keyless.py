@@ -20,7 +20,7 @@ from envbuild._verify import verify
 from envbuild_attest.signing.trust import trust_root
 from envbuild_attest.signing.trust_update import repository, update_trust_root
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 BROWSER = "import sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(sys.argv[1]).read()"
 

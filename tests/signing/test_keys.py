@@ -19,7 +19,7 @@ from envbuild_attest.signing.keys import PublicKey, load_public_key
 from envbuild_attest.signing.private_keys import PrivateKey, load_private_key, write_key_pair
 from envbuild_attest.signing.trust import TRUSTED_ROOT, shipped
 from envbuild_core.errors import InputError
-from envbuild_core.image import Image
+from envbuild_core.image.folder import Image
 
 KINDS = {
     "P-256": lambda: ec.generate_private_key(ec.SECP256R1()),

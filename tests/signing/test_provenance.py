@@ -13,7 +13,7 @@ from envbuild_attest.signing.source import find_source, public_url
 from envbuild_builder.lock import read_lock
 from envbuild_core import __version__
 from envbuild_core.digests import digest_bytes, digest_file, hex_of
-from envbuild_core.store import Store
+from envbuild_core.image.store import Store
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ from envbuild._verify import verify
 from envbuild_attest.admission import AdmissionRefused
 from envbuild_attest.signing.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey
-from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, read_attestations
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, read_attestations
+from envbuild_core.image.store import Store
 
 
 def folders(home, digest):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from envbuild_attest.admission import admit
 from envbuild_attest.policy import load_policy
-from envbuild_core.audit import AuditLog
-from envbuild_core.store import Store
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.image.store import Store
 
 PATIENCE = 300
 

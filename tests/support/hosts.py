@@ -4,7 +4,7 @@ import json
 import zipfile
 
 from envbuild import verify
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from support.commands import envbuild
 from support.images import make_image
 from support.signing import make_key, sign_folder, write_policy

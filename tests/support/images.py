@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-from envbuild_core.image import describe
-from envbuild_core.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, SandboxDefaults, Verity
+from envbuild_core.image.folder import describe
+from envbuild_core.image.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, SandboxDefaults, Verity
 
 SALT = "5a" * 32
 SITE = "opt/venv/lib/python3.13/site-packages"

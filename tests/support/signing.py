@@ -11,12 +11,12 @@ from envbuild_attest.signing.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey, write_key_pair
 from envbuild_attest.signing.provenance import BuildRecord
 from envbuild_attest.statements import read_statement, sbom_copy
-from envbuild_core.attestations import ATTESTATIONS, PROVENANCE_BUNDLE, SBOM_COPY
 from envbuild_core.digests import digest_bytes
 from envbuild_core.files import remove_tree
-from envbuild_core.image import Image
-from envbuild_core.manifest import LOCK
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import ATTESTATIONS, PROVENANCE_BUNDLE, SBOM_COPY
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import LOCK
+from envbuild_core.image.store import Store
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from functools import cache
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_runtime.workspace.session import Workspace
 
 GIT_ENV = {

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.workspaces import git, repository, snapshot, write
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import InputError
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.patterns import IgnoreRules, Patterns

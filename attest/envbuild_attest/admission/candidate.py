@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_core.attestations import Attestation
-from envbuild_core.bindings import Binding
+from envbuild_core.image.attestations import Attestation
+from envbuild_core.image.bindings import Binding
 
 
 @dataclass(frozen=True)

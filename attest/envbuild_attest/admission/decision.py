@@ -27,12 +27,12 @@ from envbuild_attest.admission.source import Source
 from envbuild_attest.admission.verdict import CHECKS, AdmissionRefused, Check, Reason, Verdict
 from envbuild_attest.advisories.database import assess
 from envbuild_attest.policy import Policy
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
-from envbuild_core.image import Image
-from envbuild_core.manifest import SandboxDefaults
-from envbuild_core.units import format_size, timestamp
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import SandboxDefaults
+from envbuild_core.parsing.units import format_size, timestamp
 
 _PROOF = object()
 _DEFAULTS = SandboxRequest()

@@ -9,7 +9,7 @@ from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.scan.inventory import Inventory, cache_key
 from envbuild_core import progress
 from envbuild_core.home import Home
-from envbuild_core.image import Image
+from envbuild_core.image.folder import Image
 from envbuild_core.text import count
 
 _MISMATCHES_SHOWN = 20

@@ -8,10 +8,10 @@ from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.advisories.database import Assessment, Finding
 from envbuild_attest.policy import SEVERITIES, AdvisoryRules, ModelRules, Policy, SandboxCaps
 from envbuild_attest.scan.inventory import Inventory
-from envbuild_core.hosts import ALIASES, HostPattern, normalise_pattern
-from envbuild_core.manifest import SandboxDefaults
+from envbuild_core.image.manifest import SandboxDefaults
+from envbuild_core.parsing.hosts import ALIASES, HostPattern, normalise_pattern
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_core.units import format_size
 
 _DAY = 86400
 

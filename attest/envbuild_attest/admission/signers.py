@@ -11,8 +11,8 @@ from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.policy import Grant, Policy, TrustedSigner
 from envbuild_attest.signing.verify import Signer
 from envbuild_attest.statements import PROVENANCE_TYPE, SBOM_TYPE
-from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.errors import EvidenceError
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.text import count
 
 

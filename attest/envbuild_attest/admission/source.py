@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from envbuild_attest.admission.signers import Endorsement
-from envbuild_core.attestations import Attestation, read_attestations
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.home import Home
-from envbuild_core.image import Image, copy_image, read_config, read_manifest
-from envbuild_core.manifest import MANIFEST, ImageConfig, Manifest
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import Attestation, read_attestations
+from envbuild_core.image.folder import Image, copy_image, read_config, read_manifest
+from envbuild_core.image.manifest import MANIFEST, ImageConfig, Manifest
+from envbuild_core.image.store import Store
 
 
 class Source:

@@ -5,14 +5,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from envbuild_core.errors import EnvbuildError
-from envbuild_core.units import timestamp
+from envbuild_core.parsing.units import timestamp
 
 if TYPE_CHECKING:
     from envbuild_attest.admission.signers import Endorsement
     from envbuild_attest.advisories.database import Assessment
     from envbuild_attest.policy import Policy
     from envbuild_attest.scan.inventory import Inventory
-    from envbuild_core.manifest import ImageConfig, Manifest
+    from envbuild_core.image.manifest import ImageConfig, Manifest
 
 CHECKS = ("signature", "integrity", "sbom", "models", "advisories", "policy")
 

@@ -11,12 +11,13 @@ import requests
 
 from envbuild_attest.advisories.importer import Imported, import_dumps
 from envbuild_attest.advisories.versions import ECOSYSTEMS
-from envbuild_core import http, limits, progress
-from envbuild_core.endpoints import Endpoint
+from envbuild_core import limits, progress
 from envbuild_core.errors import InputError, NetworkError
 from envbuild_core.home import Home
+from envbuild_core.net import http
+from envbuild_core.net.endpoints import Endpoint
+from envbuild_core.parsing.units import format_size
 from envbuild_core.settings import Settings
-from envbuild_core.units import format_size
 
 OSV = "https://osv-vulnerabilities.storage.googleapis.com"
 

@@ -14,8 +14,8 @@ from envbuild_attest.report.chain import Chain
 from envbuild_attest.scan.inventory import RISKS
 from envbuild_core import __version__
 from envbuild_core.digests import short
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count, printable
-from envbuild_core.units import format_size
 
 _FOLDER = Path(__file__).parent
 _WORST_FIRST = (*reversed(SEVERITIES), "unrated")

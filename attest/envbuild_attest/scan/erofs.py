@@ -15,7 +15,7 @@ from envbuild_attest.scan.streams import Positioned
 from envbuild_attest.scan.tree import Entry
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_core.manifest import ROOTFS
+from envbuild_core.image.manifest import ROOTFS
 
 BLOCK = 4096
 

@@ -8,8 +8,8 @@ from envbuild_attest.scan.erofs import ErofsTree
 from envbuild_attest.scan.index import Index
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.scan.layers import check_layer, check_verity
-from envbuild_core.image import Image
-from envbuild_core.manifest import LAYER_TYPES, ROOTFS
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import LAYER_TYPES, ROOTFS
 
 
 def scan_image(image: Image) -> Inventory:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from envbuild_core.digests import hex_of
 from envbuild_core.errors import DigestMismatchError, MalformedError
-from envbuild_core.image import Image, check_size
-from envbuild_core.manifest import ROOTFS, VERITY
-from envbuild_core.manifest import VERITY_BLOCK_BYTES as BLOCK
+from envbuild_core.image.folder import Image, check_size
+from envbuild_core.image.manifest import ROOTFS, VERITY
+from envbuild_core.image.manifest import VERITY_BLOCK_BYTES as BLOCK
 
 _FAN_OUT = BLOCK // hashlib.sha256().digest_size
 

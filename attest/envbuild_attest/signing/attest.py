@@ -11,10 +11,10 @@ from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.provenance import BuildRecord, provenance
 from envbuild_attest.signing.verify import Envelope, Signer, UntrustedSignerError, verify_bundle
 from envbuild_attest.statements import PROVENANCE_TYPE, SBOM_TYPE, read_statement, write_statement
-from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import EnvbuildError, EvidenceError
-from envbuild_core.manifest import Manifest
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
+from envbuild_core.image.manifest import Manifest
 
 
 class Signatory(Protocol):

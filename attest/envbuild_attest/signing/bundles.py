@@ -6,8 +6,8 @@ from typing import Any
 
 from envbuild_attest.signing.keys import PublicKey
 from envbuild_core.digests import canonical_json
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError, UnsupportedFormatError
+from envbuild_core.parsing.documents import member, parse_object
 
 BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 

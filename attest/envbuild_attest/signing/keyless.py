@@ -16,9 +16,9 @@ from envbuild_attest.signing import trust_update
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT
 from envbuild_core import progress
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError
 from envbuild_core.home import Home
+from envbuild_core.parsing.documents import member, parse_object
 from envbuild_core.text import read_text
 
 _CONFIG_TYPE = "application/vnd.dev.sigstore.clienttrustconfig.v0.1+json"

@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 from envbuild_core import limits
-from envbuild_core.documents import parse_object
 from envbuild_core.errors import HostError, InputError, MalformedError
 from envbuild_core.files import read_regular
 from envbuild_core.home import Home
+from envbuild_core.parsing.documents import parse_object
 
 PUBLIC_REPOSITORY = "https://tuf-repo-cdn.sigstore.dev"
 TRUSTED_ROOT = "trusted_root.json"

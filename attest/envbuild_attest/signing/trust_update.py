@@ -11,12 +11,13 @@ from tuf.api.exceptions import DownloadError, DownloadHTTPError, RepositoryError
 from tuf.ngclient import FetcherInterface, Updater
 
 from envbuild_attest.signing.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT, pinned_root, read_trust_root, shipped
-from envbuild_core import http, limits
+from envbuild_core import limits
 from envbuild_core.digests import digest_bytes, hex_of
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError, check_format
 from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
+from envbuild_core.net import http
+from envbuild_core.parsing.documents import member, parse_object
 from envbuild_core.text import read_text
 
 FORMAT = 1

@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 from envbuild_builder.lock import Artifact
 from envbuild_builder.mirrors import debian_mirrors
 from envbuild_core import progress
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
+from envbuild_core.net.endpoints import redact
 from envbuild_core.text import did_you_mean
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")

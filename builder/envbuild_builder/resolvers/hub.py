@@ -12,8 +12,9 @@ from envbuild_builder.lock import Artifact, Section, is_relative_path
 from envbuild_builder.mirrors import hub_endpoint
 from envbuild_builder.resolvers import Request
 from envbuild_builder.spec import Model
-from envbuild_core import http, progress
+from envbuild_core import progress
 from envbuild_core.errors import InputError, MalformedError, NetworkError
+from envbuild_core.net import http
 from envbuild_core.text import did_you_mean
 
 _TIMEOUT_SECONDS = 60

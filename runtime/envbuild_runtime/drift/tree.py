@@ -12,7 +12,7 @@ from typing import BinaryIO, Literal
 from envbuild_attest.scan.streams import Positioned
 from envbuild_attest.scan.tree import Entry, FileTree
 from envbuild_core import limits
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 from envbuild_runtime.drift import send_files
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.machine import Machine

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from envbuild_core.endpoints import Endpoint
 from envbuild_core.home import Home
+from envbuild_core.net.endpoints import Endpoint
 from envbuild_runtime.egress.rules import Destination, alias_destinations
 from envbuild_runtime.egress.secrets import Login
 
@@ -31,7 +31,7 @@ class Indexes:
         return found
 
     def _add_python(self, home: Home) -> None:
-        from envbuild_core.indexes import python_indexes
+        from envbuild_core.net.indexes import python_indexes
 
         groups = python_indexes(home)
         remote = [index for group in reversed(groups) for index in group if not index.is_local]
@@ -45,7 +45,7 @@ class Indexes:
         self.env |= {name: value for name, value in env.items() if value} | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
     def _add_npm(self, home: Home) -> None:
-        from envbuild_core.indexes import npm_registries
+        from envbuild_core.net.indexes import npm_registries
 
         found = npm_registries(home)
         default = [registry for registry in found.default if not registry.is_local]

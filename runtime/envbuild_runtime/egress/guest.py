@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envbuild_core.hosts import HostPattern
+from envbuild_core.parsing.hosts import HostPattern
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.proxy_port import PROXY_PORT

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 
 from envbuild_core import limits, progress
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.text import printable
 from envbuild_runtime.egress.rules import Denied, Destination, Stop
 

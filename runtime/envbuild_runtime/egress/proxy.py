@@ -5,9 +5,9 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
-from envbuild_core.hosts import ALIASES, HostPattern, normalise_pattern
+from envbuild_core.parsing.hosts import ALIASES, HostPattern, normalise_pattern
 from envbuild_runtime.egress import guest
 from envbuild_runtime.egress.aliases import Indexes
 from envbuild_runtime.egress.journal import Journal

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
-from envbuild_core.hosts import HostPattern, canonical_host
+from envbuild_core.parsing.hosts import HostPattern, canonical_host
 
 Scope = Literal["public", "loopback", "private", "link-local", "reserved"]
 
@@ -144,7 +144,7 @@ def check_host_header(destination: Destination, header: str) -> None:
 
 
 def alias_destinations(alias: str, home: Home) -> list[Destination]:
-    from envbuild_core import indexes
+    from envbuild_core.net import indexes
 
     urls = indexes.python_index_urls(home) if alias == "@pypi" else indexes.npm_registry_urls(home)
     return list(dict.fromkeys(map(Destination.of_url, urls)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from envbuild_core.errors import InputError
-from envbuild_core.hosts import HostPattern
+from envbuild_core.parsing.hosts import HostPattern
 from envbuild_runtime.egress.rules import Denied, Destination
 
 Headers = list[tuple[bytes, bytes]]

@@ -9,8 +9,8 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import h11
 
 from envbuild_core import limits
-from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import EnvbuildError
+from envbuild_core.net.endpoints import Endpoint
 from envbuild_runtime.egress.rules import Allowlist, Destination, Stop, scope_of
 from envbuild_runtime.egress.secrets import Headers
 from envbuild_runtime.egress.wire import Peer

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import HostError, InputError
 from envbuild_core.files import is_leased, remove_tree, replacing
 from envbuild_core.home import Home

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_core.units import format_size
 from envbuild_runtime.process import INSPECTOR, USER
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 from envbuild_runtime.workspace.content import Content, FileChange, Span, Version
 from envbuild_runtime.workspace.repository import Repository
 

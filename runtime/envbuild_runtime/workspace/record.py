@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError, check_format
 from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
+from envbuild_core.parsing.documents import member, parse_object
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import FileChange, Span, Version
 from envbuild_runtime.workspace.guest import Commits

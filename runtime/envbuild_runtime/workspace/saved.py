@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envbuild_core import progress
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_core.text import printable

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from envbuild_core import progress
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, HostError, InputError
 from envbuild_core.home import Home
 from envbuild_core.text import printable

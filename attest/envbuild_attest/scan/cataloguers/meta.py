@@ -3,8 +3,8 @@
 from typing import Any
 
 from envbuild_attest.scan.index import Index
-from envbuild_core.documents import parse_object
 from envbuild_core.errors import MalformedError, check_format
+from envbuild_core.parsing.documents import parse_object
 
 RESERVED = "/usr/lib/envbuild"
 FORMAT = 1

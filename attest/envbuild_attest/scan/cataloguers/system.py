@@ -12,8 +12,8 @@ from envbuild_attest.scan.cataloguers.records import Found, is_word, line, purl
 from envbuild_attest.scan.index import Index
 from envbuild_attest.scan.inventory import Package, System
 from envbuild_core.errors import MalformedError
-from envbuild_core.image import Image
-from envbuild_core.manifest import INITRD, KERNEL
+from envbuild_core.image.folder import Image
+from envbuild_core.image.manifest import INITRD, KERNEL
 
 BOOT_LAYERS = (KERNEL, INITRD)
 

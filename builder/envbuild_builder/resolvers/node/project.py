@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from envbuild_builder.spec import Spec, is_npm_name
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError, check_format
+from envbuild_core.net.endpoints import redact
 from envbuild_core.text import read_text
 
 KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")

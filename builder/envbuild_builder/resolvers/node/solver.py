@@ -11,10 +11,10 @@ from typing import Any
 
 from envbuild_builder.releases import Release
 from envbuild_builder.resolvers.node.tree import Tree
-from envbuild_core.endpoints import Endpoint, redact
 from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkError
 from envbuild_core.home import Home
-from envbuild_core.indexes import npm_registries
+from envbuild_core.net.endpoints import Endpoint, redact
+from envbuild_core.net.indexes import npm_registries
 
 _OPTIONS = (
     *("--package-lock-only", "--package-lock", "--lockfile-version=3", "--save", "--no-dry-run", "--no-global"),

@@ -6,8 +6,8 @@ from typing import Any
 from envbuild_builder.lock import is_relative_path
 from envbuild_builder.resolvers.node.project import KINDS
 from envbuild_builder.spec import is_npm_name
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import redact
 
 Entry = Mapping[str, Any]
 Tree = Mapping[str, Entry]

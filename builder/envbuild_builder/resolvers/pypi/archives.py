@@ -19,8 +19,8 @@ from typing import IO
 from envbuild_builder.resolvers.pypi.declared import Reader, in_section, read_declared
 from envbuild_builder.transfer import Client, MirrorError
 from envbuild_core import limits
-from envbuild_core.endpoints import Endpoint
 from envbuild_core.errors import MalformedError
+from envbuild_core.net.endpoints import Endpoint
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx")
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")

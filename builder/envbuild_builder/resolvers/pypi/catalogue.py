@@ -21,8 +21,8 @@ from envbuild_builder.resolvers.pypi.archives import Metadata
 from envbuild_builder.resolvers.pypi.wanted import Need
 from envbuild_builder.simple_index import IndexFile, list_files
 from envbuild_builder.transfer import MirrorError, UnavailableError
-from envbuild_core.endpoints import Endpoint, redact
 from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import Endpoint, redact
 from envbuild_core.settings import Settings
 
 _SDIST = re.compile(r"(.+?)-v?([0-9][^-]*(?:-(?:[0-9]+|[a-z]+[0-9]*))?)\.(?:tar\.gz|zip|tgz|tar\.bz2|tar\.xz)")

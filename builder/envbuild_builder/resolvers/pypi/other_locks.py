@@ -15,7 +15,7 @@ from envbuild_builder.resolvers.pypi.project import check_names, check_python
 from envbuild_builder.resolvers.pypi.wanted import Need, Wanted, marker_environment
 from envbuild_builder.spec import Python
 from envbuild_core.errors import InputError, check_format
-from envbuild_core.tables import parse_toml
+from envbuild_core.parsing.tables import parse_toml
 from envbuild_core.text import read_text
 
 _Package = Mapping[str, Any]

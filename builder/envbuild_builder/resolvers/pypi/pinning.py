@@ -16,8 +16,8 @@ from envbuild_builder.resolvers.pypi.wanted import Need, Wanted
 from envbuild_builder.variables import expand_variables
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes, short
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import EnvbuildError, NetworkError
+from envbuild_core.net.endpoints import redact
 
 _COMPILERS = ("g++", "gcc", "libc6-dev", "make", "pkgconf", "python3-dev")
 

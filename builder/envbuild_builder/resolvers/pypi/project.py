@@ -13,7 +13,7 @@ from envbuild_builder.resolvers.pypi.declared import read_declared
 from envbuild_builder.resolvers.pypi.wanted import Wanted, need_of, parse_requirement
 from envbuild_core import limits
 from envbuild_core.errors import InputError
-from envbuild_core.tables import Table, parse_toml
+from envbuild_core.parsing.tables import Table, parse_toml
 from envbuild_core.text import did_you_mean, read_text
 
 DEFAULT_GROUP = "dev"

@@ -10,8 +10,8 @@ from envbuild_builder.resolvers.pypi.project import add_project
 from envbuild_builder.resolvers.pypi.wanted import Wanted, parse_requirement
 from envbuild_core import limits
 from envbuild_core.digests import digest_file
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import redact
 from envbuild_core.text import read_text
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[\s=]*(.*)")

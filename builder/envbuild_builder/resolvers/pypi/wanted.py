@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envbuild_builder.releases import Release
-from envbuild_core.endpoints import redact
 from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import redact
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envbuild_core.audit import AuditLog
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
-from envbuild_core.units import timestamp
+from envbuild_core.parsing.units import timestamp
 from envbuild_runtime.workspace import record
 from envbuild_runtime.workspace.changes import Changes
 from envbuild_runtime.workspace.guest import Commits

@@ -2,7 +2,7 @@
 
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_core.units import format_size
+from envbuild_core.parsing.units import format_size
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.guest import Entry, entries
 

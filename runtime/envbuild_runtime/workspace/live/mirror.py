@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from envbuild_core import limits
+from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_core.units import format_size
 from envbuild_runtime.workspace import paths, rules
 from envbuild_runtime.workspace.content import Content, FileChange
 from envbuild_runtime.workspace.edge import BYTECODE, Edge

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, check_format
 from envbuild_core.files import locked, write_atomic
-from envbuild_core.image import read_config, read_manifest
-from envbuild_core.manifest import Manifest
+from envbuild_core.image.folder import read_config, read_manifest
+from envbuild_core.image.manifest import Manifest
+from envbuild_core.parsing.documents import member, parse_object
 
 if TYPE_CHECKING:
-    from envbuild_core.store import Store
+    from envbuild_core.image.store import Store
 
 FORMAT = 1
 PULLED = "pulled.json"

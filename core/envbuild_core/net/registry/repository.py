@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from envbuild_core import limits, progress
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import DigestMismatchError
-from envbuild_core.manifest import MANIFEST_TYPE, Descriptor
-from envbuild_core.registry.connection import Connection, TransientError
-from envbuild_core.units import format_size
+from envbuild_core.image.manifest import MANIFEST_TYPE, Descriptor
+from envbuild_core.net.registry.connection import Connection, TransientError
+from envbuild_core.parsing.units import format_size
 
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 

@@ -15,11 +15,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_core.endpoints import Endpoint, basic
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
+from envbuild_core.net.endpoints import Endpoint, basic
+from envbuild_core.parsing.tables import parse_toml
 from envbuild_core.settings import Settings
-from envbuild_core.tables import parse_toml
 from envbuild_core.text import read_text
 
 

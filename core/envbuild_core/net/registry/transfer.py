@@ -7,18 +7,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from envbuild_core import limits, progress
-from envbuild_core.attestations import Attestation
-from envbuild_core.bindings import PULLED
 from envbuild_core.digests import digest_file, short
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import EnvbuildError, EvidenceError, InputError, MalformedError
 from envbuild_core.files import locked, open_regular, write_atomic
-from envbuild_core.image import Image, read_manifest
-from envbuild_core.manifest import CONFIG, MANIFEST, Descriptor, Manifest
-from envbuild_core.registry.attestations import content_digest, pull_attestations, push_attestations
-from envbuild_core.registry.reference import Reference
-from envbuild_core.registry.repository import Repository
-from envbuild_core.store import Store
+from envbuild_core.image.attestations import Attestation
+from envbuild_core.image.bindings import PULLED
+from envbuild_core.image.folder import Image, read_manifest
+from envbuild_core.image.manifest import CONFIG, MANIFEST, Descriptor, Manifest
+from envbuild_core.image.store import Store
+from envbuild_core.net.registry.attestations import content_digest, pull_attestations, push_attestations
+from envbuild_core.net.registry.reference import Reference
+from envbuild_core.net.registry.repository import Repository
+from envbuild_core.parsing.documents import member, parse_object
 
 
 def push_image(image: Image, attestations: Sequence[Attestation], reference: Reference) -> int:

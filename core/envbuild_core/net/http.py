@@ -12,7 +12,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from envbuild_core import __version__
-from envbuild_core.endpoints import redact
+from envbuild_core.net.endpoints import redact
 
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 

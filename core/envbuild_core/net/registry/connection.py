@@ -13,11 +13,12 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
-from envbuild_core import http, limits, progress
-from envbuild_core.documents import parse_object
+from envbuild_core import limits, progress
 from envbuild_core.errors import MalformedError, NetworkError
-from envbuild_core.registry.credentials import Credential, find_credential
-from envbuild_core.registry.reference import Reference, is_loopback
+from envbuild_core.net import http
+from envbuild_core.net.registry.credentials import Credential, find_credential
+from envbuild_core.net.registry.reference import Reference, is_loopback
+from envbuild_core.parsing.documents import parse_object
 
 INSECURE_VARIABLE = "ENVBUILD_INSECURE_REGISTRIES"
 

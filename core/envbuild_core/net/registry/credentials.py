@@ -11,7 +11,7 @@ from typing import Any
 
 from envbuild_core import progress
 from envbuild_core.errors import InputError
-from envbuild_core.registry.reference import DOCKER_HUB
+from envbuild_core.net.registry.reference import DOCKER_HUB
 from envbuild_core.text import read_text
 
 _HUB_KEY = "https://index.docker.io/v1/"

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from envbuild_core import limits
-from envbuild_core.chunks import CHUNK_BYTES
 from envbuild_core.digests import canonical_json, digest_bytes, is_digest
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import InputError, MalformedError, UnsupportedFormatError, check_format
+from envbuild_core.image.chunks import CHUNK_BYTES
+from envbuild_core.parsing.documents import member, parse_object
 
 FORMAT = 1
 PLATFORM = "x86_64-linux"

@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from envbuild_core import limits, progress
-from envbuild_core.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.digests import canonical_json, digest_bytes
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError
-from envbuild_core.manifest import MANIFEST_TYPE, TITLE, Descriptor, Manifest
-from envbuild_core.registry.referrers import Entry, add_referrers, annotation, list_referrers
-from envbuild_core.registry.repository import Repository
+from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
+from envbuild_core.image.manifest import MANIFEST_TYPE, TITLE, Descriptor, Manifest
+from envbuild_core.net.registry.referrers import Entry, add_referrers, annotation, list_referrers
+from envbuild_core.net.registry.repository import Repository
+from envbuild_core.parsing.documents import member, parse_object
 
 ATTESTATION_TYPE = "application/vnd.envbuild.attestation.v1"
 

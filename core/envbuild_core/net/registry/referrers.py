@@ -5,11 +5,11 @@ from typing import Any
 
 from envbuild_core import limits
 from envbuild_core.digests import canonical_json, digest_bytes
-from envbuild_core.documents import member, parse_object
 from envbuild_core.errors import MalformedError, NetworkError
-from envbuild_core.manifest import MANIFEST_TYPE
-from envbuild_core.registry.connection import TransientError
-from envbuild_core.registry.repository import INDEX_TYPE, Repository
+from envbuild_core.image.manifest import MANIFEST_TYPE
+from envbuild_core.net.registry.connection import TransientError
+from envbuild_core.net.registry.repository import INDEX_TYPE, Repository
+from envbuild_core.parsing.documents import member, parse_object
 
 Entry = dict[str, Any]
 """A referrer's descriptor, with its artifact type and annotations."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from envbuild_core import __version__, limits, progress
-from envbuild_core.audit_times import stretches
+from envbuild_core.audit.times import stretches
 from envbuild_core.errors import HostError, InputError, check_format
-from envbuild_core.units import timestamp
+from envbuild_core.parsing.units import timestamp
 
 FORMAT = 1
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Self
 
 from envbuild_core import limits
-from envbuild_core.chunks import CHUNK_BYTES, chunk_hashes
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.files import Lease, open_regular, read_regular
-from envbuild_core.manifest import (
+from envbuild_core.image.chunks import CHUNK_BYTES, chunk_hashes
+from envbuild_core.image.manifest import (
     CONFIG,
     CONFIG_TYPE,
     LAYER_TYPES,

@@ -11,14 +11,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from envbuild_core.attestations import ATTESTATIONS, Attestation, read_attestations
-from envbuild_core.bindings import Binding, Bindings
 from envbuild_core.digests import digest_bytes, hex_of, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.files import Lease, locked, write_atomic
 from envbuild_core.home import Home
-from envbuild_core.image import IMAGE_FILES, Image, read_manifest
-from envbuild_core.manifest import MANIFEST, check_image_name, is_image_name
+from envbuild_core.image.attestations import ATTESTATIONS, Attestation, read_attestations
+from envbuild_core.image.bindings import Binding, Bindings
+from envbuild_core.image.folder import IMAGE_FILES, Image, read_manifest
+from envbuild_core.image.manifest import MANIFEST, check_image_name, is_image_name
 from envbuild_core.text import did_you_mean
 
 FORMAT = 1

@@ -1,0 +1,1 @@
+"""Strict readers for JSON, TOML, sizes, durations and host patterns."""
