@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from envbuild_attest.statements import SBOM_TYPE, read_statement
+from envbuild_attest.evidence.statements import SBOM_TYPE, read_statement
 from envbuild_core.errors import EvidenceError
 from envbuild_core.image.attestations import SBOM_BUNDLE, Attestation
 from envbuild_core.parsing.documents import member, parse_object

@@ -7,7 +7,7 @@ from pathlib import Path
 from envbuild._claims import claimed_sboms
 from envbuild._sbom import true_sbom
 from envbuild_attest.admission.source import Source
-from envbuild_attest.statements import sbom_copy
+from envbuild_attest.evidence.statements import sbom_copy
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 
 from envbuild._claims import claimed_sboms
 from envbuild._refs import locate
-from envbuild_attest.purls import PackagePattern
+from envbuild_attest.policy.purls import PackagePattern
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_bytes, is_digest

@@ -8,7 +8,7 @@ from envbuild._options import Setup
 from envbuild._refs import ImageRef, settle_name
 from envbuild_attest.admission import Admitted, Candidate, admit
 from envbuild_attest.admission.rules import SandboxRequest
-from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_runtime import accelerator

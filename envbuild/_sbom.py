@@ -7,7 +7,7 @@ from envbuild._claims import claimed_sboms
 from envbuild._verify import rehearse
 from envbuild_attest.admission import Candidate
 from envbuild_attest.admission.inventory import live_inventory
-from envbuild_attest.policy import Policy
+from envbuild_attest.policy.model import Policy
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home

@@ -13,14 +13,14 @@ from envbuild._refs import Reference, parse_ref
 from envbuild._verify import rehearse
 from envbuild_attest.admission import Candidate, admit
 from envbuild_attest.admission.inventory import live_inventory
-from envbuild_attest.policy import Grant, Policy, TrustedSigner, load_policy
-from envbuild_attest.purls import PackagePattern
+from envbuild_attest.evidence.verify import Signer
+from envbuild_attest.policy.model import Grant, Policy, TrustedSigner, load_policy
+from envbuild_attest.policy.purls import PackagePattern
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.signing.attest import Signatory, attest, endorse, superseded
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.provenance import BuildRecord, LockedInput
 from envbuild_attest.signing.source import find_source
-from envbuild_attest.signing.verify import Signer
 from envbuild_builder.spec import find_spec, load_spec
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog

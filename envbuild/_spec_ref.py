@@ -5,7 +5,7 @@ from pathlib import Path
 
 from envbuild._claims import claimed_predicates
 from envbuild_attest.admission import AskedName, Candidate
-from envbuild_attest.statements import PROVENANCE_TYPE
+from envbuild_attest.evidence.statements import PROVENANCE_TYPE
 from envbuild_builder.build_records import all_records, find_record
 from envbuild_builder.build_sources import Sources
 from envbuild_builder.spec import Spec, load_spec

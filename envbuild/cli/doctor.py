@@ -7,7 +7,7 @@ import typer
 from envbuild.cli import output
 from envbuild.cli.options import Json
 from envbuild_attest.advisories.storage import status
-from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import load_policy
 from envbuild_builder import upkeep as builder_upkeep
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError

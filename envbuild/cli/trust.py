@@ -5,7 +5,7 @@ import typer
 
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_attest.signing.trust import trust_root
+from envbuild_attest.evidence.trust import trust_root
 from envbuild_core import progress
 from envbuild_core.digests import digest_file
 from envbuild_core.home import Home

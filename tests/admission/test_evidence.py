@@ -15,8 +15,8 @@ from support.signing import make_key, scanned_sbom, sign_folder
 from envbuild import verify
 from envbuild_attest.admission import Admitted, admit
 from envbuild_attest.admission.cache import cache_folder
-from envbuild_attest.policy import load_policy
-from envbuild_attest.statements import PAYLOAD_TYPE
+from envbuild_attest.evidence.statements import PAYLOAD_TYPE
+from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE

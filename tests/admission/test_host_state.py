@@ -9,8 +9,8 @@ from support.signing import make_key
 from envbuild import AdmissionRefused, InputError, resign, verify
 from envbuild_attest.admission import Candidate, admit, bundles
 from envbuild_attest.admission.rules import SandboxRequest
-from envbuild_attest.policy import load_policy
-from envbuild_attest.signing.verify import BadSignatureError
+from envbuild_attest.evidence.verify import BadSignatureError
+from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_file
 from envbuild_core.image.store import Store

@@ -8,7 +8,7 @@ from support.commands import envbuild
 from support.signing import make_key
 
 from envbuild import EnvbuildError
-from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import load_policy
 
 POLICY = """threshold = 2  # two rebuilds
 [[signers]]

@@ -13,8 +13,8 @@ from support.signing import make_key, sign_folder
 from envbuild import verify
 from envbuild_attest.admission.rules import check_sandbox
 from envbuild_attest.admission.signers import _independent
-from envbuild_attest.policy import TrustedSigner, load_policy
-from envbuild_attest.signing.verify import Signer
+from envbuild_attest.evidence.verify import Signer
+from envbuild_attest.policy.model import TrustedSigner, load_policy
 from envbuild_core.digests import digest_bytes
 from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.limits import GIB

@@ -11,7 +11,7 @@ from support.signing import make_key
 from support.surface import commands, flags
 
 import envbuild
-from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import load_policy
 from envbuild_builder.spec import KEYS, load_spec
 from envbuild_core import limits
 from envbuild_core.parsing.units import format_size

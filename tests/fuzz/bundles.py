@@ -13,9 +13,9 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest", "envbuild_core"]):
+    from envbuild_attest.evidence.statements import PAYLOAD_TYPE, read_statement
+    from envbuild_attest.evidence.verify import verify_bundle
     from envbuild_attest.signing.private_keys import PrivateKey
-    from envbuild_attest.signing.verify import verify_bundle
-    from envbuild_attest.statements import PAYLOAD_TYPE, read_statement
     from envbuild_core.errors import EnvbuildError
 
 STATEMENT = b"""{"_type": "https://in-toto.io/Statement/v1", "subject": [{"digest": {"sha256": "00"}}],

@@ -17,7 +17,7 @@ from support.signing import make_key, reason_codes, sign_folder, store_image, wr
 from envbuild._registry import pull, push
 from envbuild._sign import resign
 from envbuild._verify import verify
-from envbuild_attest.signing.trust import TRUSTED_ROOT, shipped
+from envbuild_attest.evidence.trust import TRUSTED_ROOT, shipped
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import DigestMismatchError, InputError, MalformedError, NetworkError
 from envbuild_core.home import Home

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sigstore import identity_token
 
+from envbuild_attest.evidence.statements import PAYLOAD_TYPE, SBOM_TYPE, read_statement, write_statement
+from envbuild_attest.evidence.trust import trust_root
+from envbuild_attest.evidence.verify import BadSignatureError, UntrustedSignerError, verify_bundle
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.private_keys import PrivateKey
-from envbuild_attest.signing.trust import trust_root
-from envbuild_attest.signing.verify import BadSignatureError, UntrustedSignerError, verify_bundle
-from envbuild_attest.statements import PAYLOAD_TYPE, SBOM_TYPE, read_statement, write_statement
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import EvidenceError, InputError, MalformedError, UnsupportedFormatError
 

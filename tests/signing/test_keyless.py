@@ -17,7 +17,7 @@ from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Tar
 
 from envbuild._sign import resign
 from envbuild._verify import verify
-from envbuild_attest.signing.trust import trust_root
+from envbuild_attest.evidence.trust import trust_root
 from envbuild_attest.signing.trust_update import repository, update_trust_root
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError
 from envbuild_core.image.store import Store

@@ -15,9 +15,9 @@ from support.peers import cosign
 from support.signing import Key, scanned_sbom, sign_folder, write_policy
 
 from envbuild._verify import verify
-from envbuild_attest.signing.keys import PublicKey, load_public_key
+from envbuild_attest.evidence.keys import PublicKey, load_public_key
+from envbuild_attest.evidence.trust import TRUSTED_ROOT, shipped
 from envbuild_attest.signing.private_keys import PrivateKey, load_private_key, write_key_pair
-from envbuild_attest.signing.trust import TRUSTED_ROOT, shipped
 from envbuild_core.errors import InputError
 from envbuild_core.image.folder import Image
 
@@ -192,8 +192,8 @@ def test_a_wrong_public_key_is_explained(key, tmp_path):
 
 def test_reading_a_policy_s_key_imports_no_cryptography(key):
     code = (
-        "import sys, pathlib, envbuild_attest.signing.verify, envbuild_attest.signing.trust;"
-        "from envbuild_attest.signing.keys import load_public_key; load_public_key(pathlib.Path(sys.argv[1]));"
+        "import sys, pathlib, envbuild_attest.evidence.verify, envbuild_attest.evidence.trust;"
+        "from envbuild_attest.evidence.keys import load_public_key; load_public_key(pathlib.Path(sys.argv[1]));"
         "sys.exit(bool({'cryptography', 'sigstore', 'requests'} & sys.modules.keys()))"
     )
     subprocess.run([sys.executable, "-c", code, key.public], check=True)

@@ -14,7 +14,7 @@ from support.signing import reason_codes, sign_folder, write_policy
 
 from envbuild._export import export
 from envbuild._verify import verify
-from envbuild_attest.layout import make_layout
+from envbuild_attest.evidence.layout import make_layout
 from envbuild_attest.signing import attest
 
 IN_TOTO_VERIFY = Path(sys.executable).with_name("in-toto-verify")

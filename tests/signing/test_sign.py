@@ -13,7 +13,7 @@ from support.signing import make_key, reason_codes, sign_folder, write_policy
 from envbuild._sign import resign
 from envbuild._verify import verify
 from envbuild_attest.admission import AdmissionRefused
-from envbuild_attest.signing.bundles import read_bundle
+from envbuild_attest.evidence.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError

@@ -4,13 +4,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbuild_attest.evidence.bundles import read_bundle
+from envbuild_attest.evidence.statements import read_statement, sbom_copy
 from envbuild_attest.sbom.write import render
 from envbuild_attest.scan.image import scan_image
 from envbuild_attest.signing.attest import KeySignatory, attest
-from envbuild_attest.signing.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey, write_key_pair
 from envbuild_attest.signing.provenance import BuildRecord
-from envbuild_attest.statements import read_statement, sbom_copy
 from envbuild_core.digests import digest_bytes
 from envbuild_core.files import remove_tree
 from envbuild_core.image.attestations import ATTESTATIONS, PROVENANCE_BUNDLE, SBOM_COPY

@@ -7,9 +7,9 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 
 from envbuild_attest.admission.cache import Cache
-from envbuild_attest.policy import Policy
-from envbuild_attest.signing.verify import Envelope, Signer, verify_bundle
-from envbuild_attest.statements import PAYLOAD_TYPE, Statement, read_statement
+from envbuild_attest.evidence.statements import PAYLOAD_TYPE, Statement, read_statement
+from envbuild_attest.evidence.verify import Envelope, Signer, verify_bundle
+from envbuild_attest.policy.model import Policy
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import DigestMismatchError, MalformedError
 

@@ -26,7 +26,7 @@ from envbuild_attest.admission.signers import Endorsement, check_signers
 from envbuild_attest.admission.source import Source
 from envbuild_attest.admission.verdict import CHECKS, AdmissionRefused, Check, Reason, Verdict
 from envbuild_attest.advisories.database import assess
-from envbuild_attest.policy import Policy
+from envbuild_attest.policy.model import Policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
@@ -166,7 +166,7 @@ def _run_checks(draft: "_Draft", source: Source, candidate: Candidate, request: 
 
 
 def _check_layouts(image: Image, signers: Sequence[Endorsement]) -> list[str]:
-    from envbuild_attest.layout import check_layout
+    from envbuild_attest.evidence.layout import check_layout
 
     return [
         f"not checked: {each.signer.id} signed no in-toto layout"

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.advisories.database import Assessment, Finding
-from envbuild_attest.policy import SEVERITIES, AdvisoryRules, ModelRules, Policy, SandboxCaps
+from envbuild_attest.policy.model import SEVERITIES, AdvisoryRules, ModelRules, Policy, SandboxCaps
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.parsing.hosts import ALIASES, HostPattern, normalise_pattern

@@ -8,9 +8,9 @@ from envbuild_attest.admission.bundles import VerifiedBundle
 from envbuild_attest.admission.cache import Cache
 from envbuild_attest.admission.candidate import AskedName
 from envbuild_attest.admission.verdict import Check, Reason
-from envbuild_attest.policy import Grant, Policy, TrustedSigner
-from envbuild_attest.signing.verify import Signer
-from envbuild_attest.statements import PROVENANCE_TYPE, SBOM_TYPE
+from envbuild_attest.evidence.statements import PROVENANCE_TYPE, SBOM_TYPE
+from envbuild_attest.evidence.verify import Signer
+from envbuild_attest.policy.model import Grant, Policy, TrustedSigner
 from envbuild_core.errors import EvidenceError
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.text import count

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from envbuild_attest.admission.verdict import Verdict
-from envbuild_attest.policy import SEVERITIES
+from envbuild_attest.policy.model import SEVERITIES
 from envbuild_attest.report.chain import Chain
 from envbuild_attest.scan.inventory import RISKS
 from envbuild_core import __version__

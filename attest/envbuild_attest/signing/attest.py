@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from envbuild_attest.layout import layout_files, make_layout
-from envbuild_attest.signing.bundles import read_bundle
+from envbuild_attest.evidence.bundles import read_bundle
+from envbuild_attest.evidence.layout import layout_files, make_layout
+from envbuild_attest.evidence.statements import PROVENANCE_TYPE, SBOM_TYPE, read_statement, write_statement
+from envbuild_attest.evidence.verify import Envelope, Signer, UntrustedSignerError, verify_bundle
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.provenance import BuildRecord, provenance
-from envbuild_attest.signing.verify import Envelope, Signer, UntrustedSignerError, verify_bundle
-from envbuild_attest.statements import PROVENANCE_TYPE, SBOM_TYPE, read_statement, write_statement
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation

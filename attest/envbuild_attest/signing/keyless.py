@@ -12,9 +12,9 @@ from sigstore.models import ClientTrustConfig
 from sigstore.oidc import IdentityError, IdentityToken, Issuer
 from sigstore.sign import SigningContext
 
+from envbuild_attest.evidence.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT
 from envbuild_attest.signing import trust_update
 from envbuild_attest.signing.private_keys import PrivateKey
-from envbuild_attest.signing.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError
 from envbuild_core.home import Home

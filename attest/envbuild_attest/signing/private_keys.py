@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
-from envbuild_attest.signing.bundles import key_bundle, signed_bytes
-from envbuild_attest.signing.keys import KEY_KINDS, PublicKey, signature_scheme
-from envbuild_attest.statements import PAYLOAD_TYPE
+from envbuild_attest.evidence.bundles import key_bundle, signed_bytes
+from envbuild_attest.evidence.keys import KEY_KINDS, PublicKey, signature_scheme
+from envbuild_attest.evidence.statements import PAYLOAD_TYPE
 from envbuild_core import limits
 from envbuild_core.errors import InputError
 from envbuild_core.files import write_atomic

@@ -10,7 +10,7 @@ from sigstore.models import TrustedRoot
 from tuf.api.exceptions import DownloadError, DownloadHTTPError, RepositoryError
 from tuf.ngclient import FetcherInterface, Updater
 
-from envbuild_attest.signing.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT, pinned_root, read_trust_root, shipped
+from envbuild_attest.evidence.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT, pinned_root, read_trust_root, shipped
 from envbuild_core import limits
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError, check_format

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import load_policy
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home

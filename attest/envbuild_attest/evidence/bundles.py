@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild_attest.signing.keys import PublicKey
+from envbuild_attest.evidence.keys import PublicKey
 from envbuild_core.digests import canonical_json
 from envbuild_core.errors import MalformedError, UnsupportedFormatError
 from envbuild_core.parsing.documents import member, parse_object

@@ -14,10 +14,10 @@ from in_toto.models.link import FILENAME_FORMAT, Link
 from in_toto.models.metadata import Metablock
 from securesystemslib.signer import CryptoSigner, SSlibKey
 
-from envbuild_attest.signing.bundles import read_bundle
+from envbuild_attest.evidence.bundles import read_bundle
+from envbuild_attest.evidence.statements import read_statement, sbom_copy
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.provenance import BuildRecord, unicode_name
-from envbuild_attest.statements import read_statement, sbom_copy
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.errors import DigestMismatchError, EnvbuildError, MalformedError
 from envbuild_core.image.attestations import IN_TOTO, SBOM_BUNDLE, SBOM_COPY, Attestation

@@ -7,10 +7,10 @@ from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from envbuild_attest.purls import PackagePattern
-from envbuild_attest.signing.keys import PublicKey, parse_public_key
-from envbuild_attest.signing.trust import trust_root
-from envbuild_attest.signing.verify import Signer
+from envbuild_attest.evidence.keys import PublicKey, parse_public_key
+from envbuild_attest.evidence.trust import trust_root
+from envbuild_attest.evidence.verify import Signer
+from envbuild_attest.policy.purls import PackagePattern
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.home import Home

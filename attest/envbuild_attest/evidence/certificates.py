@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
-from envbuild_attest.signing.bundles import Bundle
-from envbuild_attest.signing.signers import BadSignatureError, Signer, UntrustedSignerError, identity_id
-from envbuild_attest.signing.trust import read_trust_root, unusable_root
+from envbuild_attest.evidence.bundles import Bundle
+from envbuild_attest.evidence.signers import BadSignatureError, Signer, UntrustedSignerError, identity_id
+from envbuild_attest.evidence.trust import read_trust_root, unusable_root
 from envbuild_core import limits
 from envbuild_core.digests import canonical_json
 from envbuild_core.errors import MalformedError

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_attest.signing.bundles import Bundle, read_bundle
-from envbuild_attest.signing.keys import PublicKey
-from envbuild_attest.signing.signers import BadSignatureError, Signer, UntrustedSignerError
+from envbuild_attest.evidence.bundles import Bundle, read_bundle
+from envbuild_attest.evidence.keys import PublicKey
+from envbuild_attest.evidence.signers import BadSignatureError, Signer, UntrustedSignerError
 
 __all__ = ["BadSignatureError", "Envelope", "Signer", "UntrustedSignerError", "verify_bundle"]
 
@@ -26,7 +26,7 @@ def verify_bundle(bundle: bytes, *, keys: Sequence[PublicKey], trust_root: Path)
     if claimed.certificate is None:
         signer = _key_signer(claimed, keys)
     else:
-        from envbuild_attest.signing.certificates import certified_signer
+        from envbuild_attest.evidence.certificates import certified_signer
 
         signer = certified_signer(bundle, claimed, trust_root)
     return Envelope(signer, claimed.payload_type, claimed.payload)

@@ -1,0 +1,1 @@
+"""Verifying Sigstore bundles and in-toto layouts, offline. Start with `verify.py`."""

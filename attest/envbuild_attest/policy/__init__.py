@@ -1,0 +1,1 @@
+"""The host's policy. Start with `model.py`."""
