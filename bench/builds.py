@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 from bench.measure import ENVBUILD, Row, in_turn, reference_image, timed
-from envbuild_builder.downloads import cached_path, downloads_folder
-from envbuild_builder.lock import read_lock
-from envbuild_builder.resolvers.debian import INSTALLED_ROLES
+from envbuild_builder.ecosystems.debian.resolver import INSTALLED_ROLES
+from envbuild_builder.fetch.downloads import cached_path, downloads_folder
+from envbuild_builder.lock.file import read_lock
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
 

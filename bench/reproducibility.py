@@ -14,8 +14,8 @@ from pathlib import Path
 from bench.measure import ENVBUILD, ROOT, timed
 from envbuild import build, lock
 from envbuild._build import export_sources
-from envbuild_builder.fetch import fetch_all
-from envbuild_builder.resolvers.debian_apt import open_archive
+from envbuild_builder.ecosystems.debian.apt import open_archive
+from envbuild_builder.fetch.fetcher import fetch_all
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
 

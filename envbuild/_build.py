@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from envbuild_builder.build import BuiltImage, build_image
-from envbuild_builder.spec import find_spec, load_spec
+from envbuild_builder.build.image import BuiltImage, build_image
+from envbuild_builder.spec.loading import find_spec, load_spec
 from envbuild_core.digests import is_digest
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
@@ -33,6 +33,6 @@ def build(
 
 def export_sources(digest: str, target: Path) -> None:
     """Write the spec, the lock, the local files and every download of an image built here to the new folder."""
-    from envbuild_builder.sources import write_sources
+    from envbuild_builder.build.export import write_sources
 
     write_sources(digest, target, GUEST, Home.current())

@@ -21,7 +21,7 @@ from envbuild_attest.signing.attest import Signatory, attest, endorse, supersede
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.provenance import BuildRecord, LockedInput
 from envbuild_attest.signing.source import find_source
-from envbuild_builder.spec import find_spec, load_spec
+from envbuild_builder.spec.loading import find_spec, load_spec
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
@@ -97,7 +97,7 @@ def sign_specs(
 ) -> Iterator[SignedImage]:
     """Sign each spec in turn. Several are exported to folders of their names under `out`."""
     from envbuild._build import build
-    from envbuild_builder.lock import read_fitting_lock
+    from envbuild_builder.lock.file import read_fitting_lock
 
     home = Home.current()
     load_policy(None, home)  # a mistake in it, or in any spec, is reported before a key is made or a build starts

@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuild_builder.build_errors import NAMESPACE_FIX, UBUNTU_FIX
-from envbuild_builder.build_nix import INSTALL_NIX, Nix, check_platform, open_nix, private_store
-from envbuild_builder.build_records import BUILD_LOCK, Record, all_records, record_path, records_folder
-from envbuild_builder.build_sources import LIBRARY
-from envbuild_builder.downloads import downloads_folder
-from envbuild_builder.resolvers.debian_apt import KEYRING, KEYRING_FIX
+from envbuild_builder.build.errors import NAMESPACE_FIX, UBUNTU_FIX
+from envbuild_builder.build.nix_store import INSTALL_NIX, Nix, check_platform, open_nix, private_store
+from envbuild_builder.build.records import BUILD_LOCK, Record, all_records, record_path, records_folder
+from envbuild_builder.build.sources import LIBRARY
+from envbuild_builder.ecosystems.debian.apt import KEYRING, KEYRING_FIX
+from envbuild_builder.fetch.downloads import downloads_folder
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.files import is_leased, locked, remove_tree

@@ -8,7 +8,7 @@ import typer
 from envbuild._build import build
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
-from envbuild_builder.spec import find_specs
+from envbuild_builder.spec.loading import find_specs
 from envbuild_core.errors import InputError
 
 

@@ -9,7 +9,7 @@ import typer
 
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_builder.starter import write_starter
+from envbuild_builder.spec.starter import write_starter
 from envbuild_core import progress
 
 

@@ -9,7 +9,7 @@ import typer
 from envbuild._lock import LockResult, lock_all
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
-from envbuild_builder.spec import find_specs
+from envbuild_builder.spec.loading import find_specs
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
 

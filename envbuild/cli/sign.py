@@ -9,7 +9,7 @@ from envbuild.cli.options import Json, SpecPath
 from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password
 from envbuild_attest.admission.signers import describe_signer
 from envbuild_attest.signing.choice import SigningOptions
-from envbuild_builder.spec import find_specs
+from envbuild_builder.spec.loading import find_specs
 
 
 def command(

@@ -4,9 +4,9 @@ import pytest
 from support.commands import envbuild, envbuild_json
 
 from envbuild import verify
-from envbuild_builder.build_nix import open_nix
-from envbuild_builder.build_records import Record
-from envbuild_builder.downloads import save
+from envbuild_builder.build.nix_store import open_nix
+from envbuild_builder.build.records import Record
+from envbuild_builder.fetch.downloads import save
 from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.slow

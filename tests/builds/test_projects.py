@@ -13,9 +13,9 @@ from support.workspaces import repository, write
 from uv import find_uv_bin
 
 from envbuild import Sandbox
-from envbuild_builder.build_seed import write_seed
-from envbuild_builder.downloads import cached_path
-from envbuild_builder.lock import read_lock
+from envbuild_builder.build.seed import write_seed
+from envbuild_builder.fetch.downloads import cached_path
+from envbuild_builder.lock.file import read_lock
 
 pytestmark = pytest.mark.usefixtures("in_workshop")
 

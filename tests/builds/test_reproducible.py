@@ -12,10 +12,10 @@ from support.peers import offline_environment
 from support.signing import predicate
 
 from envbuild import build
-from envbuild_builder.build_records import all_records
-from envbuild_builder.downloads import cached_path, downloads_folder
-from envbuild_builder.lock import read_lock
-from envbuild_builder.spec import load_spec
+from envbuild_builder.build.records import all_records
+from envbuild_builder.fetch.downloads import cached_path, downloads_folder
+from envbuild_builder.lock.file import read_lock
+from envbuild_builder.spec.loading import load_spec
 from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home

@@ -16,7 +16,7 @@ from envbuild._claims import claimed_sboms
 from envbuild._gc import collect
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.importer import import_dumps
-from envbuild_builder.downloads import downloads_folder
+from envbuild_builder.fetch.downloads import downloads_folder
 from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
 from envbuild_core.image.attestations import read_attestations

@@ -13,7 +13,7 @@ from support.faults import changes_a_file, run_with_fault
 from support.images import write_tree
 
 from envbuild import Sandbox, build
-from envbuild_builder.downloads import downloads_folder
+from envbuild_builder.fetch.downloads import downloads_folder
 from envbuild_core import progress
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home

@@ -5,9 +5,9 @@ import pytest
 from support.images import write_tree
 from support.mirrors import NpmRegistry, PythonIndex
 
-from envbuild_builder import resolvers
-from envbuild_builder.lock import input_digests
-from envbuild_builder.spec import load_spec
+from envbuild_builder import ecosystems
+from envbuild_builder.lock.file import input_digests
+from envbuild_builder.spec.loading import load_spec
 
 
 @pytest.fixture(autouse=True)
@@ -52,8 +52,8 @@ class Project:
 
     def resolve(self, ecosystem="python", upgrade=()):
         """The version of each package that would be installed, but for pip."""
-        request = resolvers.Request(self.spec, self.home, self.section, frozenset(upgrade), {})
-        section = resolvers.load(ecosystem).resolve(request)
+        request = ecosystems.Request(self.spec, self.home, self.section, frozenset(upgrade), {})
+        section = ecosystems.load(ecosystem).resolve(request)
         self.section = replace(section, inputs=input_digests(self.spec)[ecosystem])
         installed = [each for each in section.artifacts if each.details.get("install") and each.name != "pip"]
         return {each.name: each.version for each in installed}

@@ -9,10 +9,10 @@ from support.proxy import company_proxy
 from support.registry import Reply
 
 from envbuild import EnvbuildError
-from envbuild_builder import transfer
-from envbuild_builder.downloads import downloads_folder
-from envbuild_builder.fetch import fetch_all
-from envbuild_builder.lock import Artifact, Lock, Section
+from envbuild_builder.fetch import transfer
+from envbuild_builder.fetch.downloads import downloads_folder
+from envbuild_builder.fetch.fetcher import fetch_all
+from envbuild_builder.lock.file import Artifact, Lock, Section
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.files import remove_tree
 from envbuild_core.net.endpoints import basic

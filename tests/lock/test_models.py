@@ -6,7 +6,7 @@ import pytest
 from support.mirrors import Hub
 
 from envbuild import EnvbuildError
-from envbuild_builder.fetch import fetch_all
+from envbuild_builder.fetch.fetcher import fetch_all
 
 pytestmark = pytest.mark.slow
 

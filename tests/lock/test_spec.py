@@ -10,10 +10,10 @@ from support.commands import ROOT, envbuild
 from support.images import write_tree
 
 from envbuild import InputError
-from envbuild_builder.lock import input_digests
-from envbuild_builder.releases import RELEASES
-from envbuild_builder.spec import KEYS, find_specs, load_spec
-from envbuild_builder.starter import write_starter
+from envbuild_builder.lock.file import input_digests
+from envbuild_builder.spec.loading import KEYS, find_specs, load_spec
+from envbuild_builder.spec.releases import RELEASES
+from envbuild_builder.spec.starter import write_starter
 
 SCHEMA = json.loads((ROOT / "docs/envbuild.schema.json").read_text())
 MISTAKES = [

@@ -7,8 +7,8 @@ from support.mirrors import Mirror
 from support.packages import wheel
 
 from envbuild import InputError
-from envbuild_builder.fetch import Fetcher
-from envbuild_builder.variables import expand_variables
+from envbuild_builder.fetch.fetcher import Fetcher
+from envbuild_builder.fetch.variables import expand_variables
 
 
 @pytest.fixture(autouse=True)

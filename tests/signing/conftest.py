@@ -8,7 +8,7 @@ from support.sigstore import running_sigstore
 
 from envbuild._sign import sign_image
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
-from envbuild_builder.build_records import all_records
+from envbuild_builder.build.records import all_records
 from envbuild_core.home import Home
 from envbuild_core.image.folder import IMAGE_FILES
 from envbuild_core.image.store import Store

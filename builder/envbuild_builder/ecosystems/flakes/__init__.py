@@ -1,0 +1,1 @@
+"""Nix packages from flakes."""

@@ -1,0 +1,116 @@
+"""Pinning model repositories with the Hugging Face client, which honours `HF_TOKEN` and `HF_ENDPOINT`."""
+
+import re
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from huggingface_hub import HfApi, ModelInfo, RepoFile
+
+from envbuild_builder.ecosystems import Request
+from envbuild_builder.fetch.fetcher import Fetcher
+from envbuild_builder.fetch.mirrors import hub_endpoint
+from envbuild_builder.lock.file import Artifact, Section, is_relative_path
+from envbuild_builder.spec.loading import Model
+from envbuild_core import progress
+from envbuild_core.errors import InputError, MalformedError, NetworkError
+from envbuild_core.net import http
+from envbuild_core.text import did_you_mean
+
+_TIMEOUT_SECONDS = 60
+
+
+def pin(request: Request) -> Section:
+    previous = request.previous or Section()
+    moving = {name.lower() for name in request.upgrade}
+    commits, repositories, artifacts = {}, [], []
+    with Fetcher(request.home) as fetcher:
+        for model in request.spec.models:
+            asked = f"{model.repository}@{model.revision or 'main'}"
+            kept = None if model.repository.lower() in moving else previous.details.get("commits", {}).get(asked)
+            info, files = _look_up(model, kept or model.revision)
+            commit = commits[asked] = str(info.sha)
+            artifacts += _artifacts(model, commit, _included(model, files), previous, fetcher)
+            cards = [card for card in previous.details.get("repositories", []) if card.get("revision") == commit]
+            repositories.append({**cards[0], "path": model.path} if cards else _card(model, info))
+    return Section(tuple(artifacts), {"commits": commits, "repositories": repositories})
+
+
+def _look_up(model: Model, revision: str | None) -> tuple[ModelInfo, list[RepoFile]]:
+    hub = hub_endpoint()
+    api = HfApi(hub.url, headers={"authorization": hub.authorization} if hub.authorization else None)
+    what = model.repository + (f" at {revision}" if revision else "")
+    try:
+        info = api.model_info(model.repository, revision=revision, timeout=_TIMEOUT_SECONDS)
+        if not re.fullmatch("[0-9a-f]{40}", info.sha or ""):
+            raise ValueError("it names no commit")
+        tree = api.list_repo_tree(model.repository, revision=info.sha, recursive=True)
+        return info, sorted((entry for entry in tree if isinstance(entry, RepoFile)), key=lambda file: file.path)
+    except Exception as error:  # the client passes on the errors of its own HTTP library, and of parsing the answer
+        if (status := getattr(getattr(error, "response", None), "status_code", 0)) in (401, 403, 404):
+            hint = "check the name and the revision; a private or gated model needs HF_TOKEN"
+            raise NetworkError(f"{hub.url} does not offer the model {what} ({status})", hint=hint) from None
+        problem = f"it answered {status}" if status else http.explain(error)
+        raise NetworkError(f"cannot look up {what} at {hub.url}: {problem}", hint="check HF_ENDPOINT") from None
+
+
+def _included(model: Model, files: list[RepoFile]) -> list[RepoFile]:
+    patterns = [pattern + "*" if pattern.endswith("/") else pattern for pattern in model.include]
+    paths = [file.path for file in files]
+    unmatched = [pattern for pattern in patterns if not any(fnmatchcase(path, pattern) for path in paths)]
+    if not paths or (patterns and unmatched == patterns):
+        hint = did_you_mean("".join(patterns[:1]), paths) or f"it has {', '.join(paths[:12]) or 'no files'}"
+        raise InputError(f"`include` matches no file of {model.repository}", hint=hint)
+    for pattern in unmatched:
+        progress.warn(f"no file of {model.repository} matches {pattern}")
+    if not patterns:
+        return [file for file in files if file.path != ".gitattributes"]
+    return [file for file in files if any(fnmatchcase(file.path, pattern) for pattern in patterns)]
+
+
+def _artifacts(model: Model, commit: str, files: list[RepoFile], previous: Section, fetcher: Fetcher) -> list[Artifact]:
+    """The hub knows the SHA-256 of large files only. The others are downloaded to find theirs."""
+    known = {artifact.path: artifact for artifact in previous.artifacts}
+
+    def artifact(file: RepoFile) -> Artifact:
+        if not is_relative_path(file.path):
+            raise MalformedError(f"{model.repository} has a file with the unusable name {file.path!r}")
+        path, details = f"{model.repository}/resolve/{commit}/{file.path}", {"target": f"{model.path}/{file.path}"}
+        if path in known:
+            return replace(known[path], details=details)
+        if file.lfs:
+            return Artifact(model.repository, commit, "huggingface", path, file.lfs.size, file.lfs.sha256, details)
+        download = fetcher.download(f"{file.path} of {model.repository}", "huggingface", path, {})
+        return Artifact(model.repository, commit, "huggingface", path, download.size, download.sha256, details)
+
+    return fetcher.each(artifact, files)
+
+
+def _card(model: Model, info: ModelInfo) -> dict[str, Any]:
+    """What the image records for the ML-BOM's model card."""
+    card = vars(info.card_data) if info.card_data else {}
+    tags = sorted(set(_texts(info.tags)))
+
+    def stated(key: str, tag: str) -> list[str]:
+        tagged = [each.partition(":")[2] for each in tags if each.startswith(f"{tag}:") and each.count(":") == 1]
+        return _texts(card.get(key)) or tagged
+
+    def first(values: list[str]) -> str | None:
+        return values[0] if values else None
+
+    return {
+        "path": model.path,
+        "repository": model.repository,
+        "revision": info.sha,
+        "license": first(stated("license", "license")),
+        "task": first(_texts(info.pipeline_tag or card.get("pipeline_tag"))),
+        "library": first(_texts(info.library_name or card.get("library_name"))),
+        "architecture": first(_texts((info.config or {}).get("architectures"))),
+        "base_model": first(stated("base_model", "base_model")),
+        "datasets": stated("datasets", "dataset"),
+        "tags": [tag for tag in tags if ":" not in tag],
+    }
+
+
+def _texts(value: object) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]

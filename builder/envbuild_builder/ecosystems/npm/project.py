@@ -1,0 +1,96 @@
+"""What a spec and its package.json or package-lock.json ask of npm."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envbuild_builder.spec.loading import Spec, is_npm_name
+from envbuild_core.errors import InputError, check_format
+from envbuild_core.net.endpoints import redact
+from envbuild_core.text import read_text
+
+KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
+
+_RANGE = re.compile(r"(?!\.)[\w .^~<>=|*+-]*", re.ASCII)
+_OTHER_TOOLS = ("yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb")
+
+
+@dataclass(frozen=True)
+class Project:
+    manifest: Mapping[str, Any]
+    """The dependencies and overrides of a package.json, and nothing that could run."""
+    tree: Mapping[str, Mapping[str, Any]] | None
+    """The `packages` of a package-lock.json."""
+    added: Mapping[str, str]
+    """The spec's own `packages`: a range for each name."""
+    files: tuple[Path, ...]
+
+    def identity(self) -> dict[str, Any]:
+        """Without addresses, which differ from one developer's registry to the next."""
+        tree = {
+            place: {key: value for key, value in entry.items() if key != "resolved" or entry.get("link")}
+            for place, entry in (self.tree or {}).items()
+            if place
+        }
+        return {"manifest": self.manifest, "tree": tree, "packages": self.added}
+
+
+def read_project(spec: Spec) -> Project:
+    assert spec.npm
+    added = dict(_parse(text, f"{spec.path}: `npm.packages`") for text in spec.npm.packages)
+    if len(added) < len(spec.npm.packages):
+        raise InputError(f"{spec.path}: `npm.packages` names a package twice", hint="use an alias: old@npm:name@1")
+    if (source := spec.npm.source) is None:
+        return Project({}, None, added, ())
+    if source.name in _OTHER_TOOLS:
+        hint = 'use from = "package.json", or run `npm install --package-lock-only`'
+        raise InputError(f"{spec.path}: `npm.from` cannot read {source.name}", hint=hint)
+    document = _read_json(source)
+    if "lockfileVersion" not in document:
+        if document.get("workspaces"):
+            raise InputError(f"{source} has workspaces", hint='run `npm install`, and use from = "package-lock.json"')
+        return Project(_manifest(document, source), None, added, (source,))
+    tree = document.get("packages")
+    check_format(str(source), document["lockfileVersion"], 3)
+    if not isinstance(tree, dict) or not all(isinstance(entry, dict) for entry in tree.values()):
+        hint = "run `npm install --package-lock-only --lockfile-version 3`"
+        raise InputError(f"{source} is from npm 6 or older, or is damaged", hint=hint)
+    return Project(_manifest(tree.get("", {}), source), tree, added, (source,))
+
+
+def check_from_registry(name: str, wanted: object, where: str) -> None:
+    """Refuse git, URL and folder dependencies by name: npm would run their `prepare` scripts to pack them."""
+    alias = re.fullmatch(r"npm:(@?[^@]+)(?:@(.*))?", str(wanted))
+    version = (alias[2] or "") if alias else str(wanted)
+    named = is_npm_name(name) and (not alias or is_npm_name(alias[1]))
+    if not named or not _RANGE.fullmatch(version) or version.endswith((".tgz", ".tar", ".tar.gz")):
+        problem = f"{where}: {redact(f'{name}@{wanted}')!r} is not a package in a registry"
+        raise InputError(problem, hint="write name or name@version; git, URL and folder dependencies cannot be pinned")
+
+
+def _parse(text: str, where: str) -> tuple[str, str]:
+    name, _, wanted = text[1:].partition("@")
+    name, wanted = text[0] + name.strip(), wanted.strip() or "*"
+    check_from_registry(name, wanted, where)
+    return name, wanted
+
+
+def _manifest(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    manifest = {key: document[key] for key in (*KINDS, "peerDependenciesMeta", "overrides") if document.get(key)}
+    for key, table in manifest.items():
+        if not isinstance(table, dict):
+            raise InputError(f"{path}: `{key}` must be an object")
+    return manifest
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path), parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is neither a package.json nor a package-lock.json")
+    return document

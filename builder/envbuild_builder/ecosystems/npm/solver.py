@@ -1,0 +1,77 @@
+"""Having npm lay out a tree. It writes only a package-lock.json, in a folder of ours, with scripts and git off."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from envbuild_builder.ecosystems.npm.tree import Tree
+from envbuild_builder.spec.releases import Release
+from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkError
+from envbuild_core.home import Home
+from envbuild_core.net.endpoints import Endpoint, redact
+from envbuild_core.net.indexes import npm_registries
+
+_OPTIONS = (
+    *("--package-lock-only", "--package-lock", "--lockfile-version=3", "--save", "--no-dry-run", "--no-global"),
+    *("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier", "--no-engine-strict"),
+    *("--os=linux", "--cpu=x64", "--libc=glibc", "--loglevel=error", "--logs-max=0", "--color=false", "--no-json"),
+    *("--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=3000"),
+)
+_HINTS = {
+    "E404": "check the package's name, and that its registry is in your npm configuration",
+    "ETARGET": "check the version that is asked for",
+    "ERESOLVE": "loosen or remove one of the requirements that it names",
+}
+_NOISE = re.compile(r"code |Log files|You can rerun|A complete log|(404 *)?(Note that you|tarball, folder|$)")
+
+
+def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home, *, shallow: bool = False) -> Tree:
+    """The tree for `manifest`, which keeps what fits of `seed`. A `shallow` one hoists nothing to the top."""
+    if not (npm := shutil.which("npm")):
+        raise HostError("locking npm packages needs npm, which is not installed", hint="sudo apt-get install npm")
+    errors: list[EnvbuildError] = []
+    for registry in npm_registries(home).default:
+        with home.scratch() as folder:
+            lock = folder / "package-lock.json"
+            (folder / "package.json").write_text(json.dumps({"name": "image", **manifest}))
+            lock.write_text(json.dumps({"lockfileVersion": 3, "packages": {**seed, "": manifest}}))
+            command = [npm, "install", *_OPTIONS, f"--prefix={folder}", f"--cache={folder / 'cache'}"]
+            command.append(f"--install-strategy={'shallow' if shallow else 'hoisted'}")
+            environment = _environment(registry, release)
+            result = subprocess.run(command, cwd=folder, env=environment, input="", capture_output=True, text=True)
+            if result.returncode == 0:
+                return dict(json.loads(lock.read_bytes())["packages"])
+        errors.append(_explain(result.stderr))
+        if not isinstance(errors[-1], NetworkError):
+            raise errors[-1]
+    raise errors[-1] if errors else InputError("no npm registry is configured")
+
+
+def _environment(registry: Endpoint, release: Release) -> dict[str, str]:
+    environment = {key: value for key, value in os.environ.items() if key.lower() != "npm_config_registry"}
+    environment |= {"npm_config_registry": f"{registry.url}/", "ENVBUILD_GUEST_NODE": release.node}
+    preload = json.dumps(str(Path(__file__).with_name("guest_version.cjs")), ensure_ascii=False)
+    environment["NODE_OPTIONS"] = f"{environment.get('NODE_OPTIONS', '')} --require {preload}"
+    if authorities := environment.get("SSL_CERT_FILE"):
+        environment.setdefault("NODE_EXTRA_CA_CERTS", authorities)
+    if registry.authorization:
+        scheme, _, secret = registry.authorization.partition(" ")
+        key = "_authToken" if scheme == "Bearer" else "_auth"
+        environment[f"npm_config_{registry.url.partition(':')[2]}/:{key}"] = secret
+    return environment
+
+
+def _explain(stderr: str) -> EnvbuildError:
+    lines = [re.sub(r"^npm (error|ERR!) ?", "", line) for line in redact(stderr).splitlines()]
+    code = next((line.removeprefix("code ") for line in lines if line.startswith("code ")), "")
+    if from_git := re.search(r"command false .*?(\S+://\S+|git@\S+)", "\n".join(lines)):
+        problem = f"an npm package depends on {from_git[1]}, and git dependencies cannot be pinned"
+        return InputError(problem, hint="use `overrides` in package.json to take it from a registry")
+    reason = "\n".join(line for line in lines if not _NOISE.match(line)).partition("\nFix the upstream")[0]
+    kind = EnvbuildError if code in ("ERESOLVE", "ENOSPC") else NetworkError
+    return kind(f"cannot resolve the npm packages\n{reason[:4000]}", hint=_HINTS.get(code))

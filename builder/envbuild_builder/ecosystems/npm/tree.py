@@ -1,0 +1,100 @@
+"""The `packages` of a package-lock.json: which of its entries the guest gets, and where."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from envbuild_builder.ecosystems.npm.project import KINDS
+from envbuild_builder.lock.file import is_relative_path
+from envbuild_builder.spec.loading import is_npm_name
+from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import redact
+
+Entry = Mapping[str, Any]
+Tree = Mapping[str, Entry]
+
+_GUEST = {"os": "linux", "cpu": "x64", "libc": "glibc"}
+
+
+def name_at(place: str, entry: Entry) -> str:
+    """The package's name in its registry, which differs from its folder's when it is aliased."""
+    return str(entry.get("name") or place.rpartition("node_modules/")[2])
+
+
+def suits_guest(entry: Entry) -> bool:
+    for key, ours in _GUEST.items():
+        listed = entry.get(key) or []
+        values = [str(value) for value in (listed if isinstance(listed, list) else [listed])]
+        allowed = {value for value in values if not value.startswith("!")}
+        if f"!{ours}" in values or (allowed and not allowed & {ours, "any"}):
+            return False
+    return True
+
+
+def installed(tree: Tree, what: str) -> dict[str, Entry]:
+    """The links and the packages to download: all that the project reaches without another platform's packages."""
+    reached: dict[str, Entry] = {}
+    pending = [place for place in tree if "node_modules/" not in place and not tree[place].get("extraneous")]
+    pending += [place for place, entry in tree.items() if entry.get("link")]
+    while pending:
+        place = pending.pop()
+        if place in reached:
+            continue
+        if suits_guest(entry := tree[place]):
+            reached[place] = entry
+            pending += _dependencies(tree, place, what)
+        elif "node_modules/" in place and not (entry.get("optional") or entry.get("devOptional")):
+            problem = f"{what}: {name_at(place, entry)} {entry.get('version')} does not run on x86-64 Linux"
+            raise InputError(problem, hint="make it an optional dependency, or remove it")
+    addresses = {str(wanted) for entry in reached.values() for _, _, wanted in _edges(entry)}
+    chosen = {}
+    for place, entry in sorted(reached.items()):
+        if "node_modules/" in place and not (entry.get("inBundle") and _in_a_bundle(tree, place)):
+            _check(place, entry, addresses, what)
+            chosen[place] = entry
+    return chosen
+
+
+def _edges(entry: Entry) -> Iterator[tuple[str, str, object]]:
+    for kind in KINDS:
+        if isinstance(table := entry.get(kind), dict):
+            yield from ((kind, name, wanted) for name, wanted in table.items())
+
+
+def _dependencies(tree: Tree, place: str, what: str) -> Iterator[str]:
+    """Where Node would find each, looking in every node_modules from `place` upwards."""
+    edges, parts = list(_edges(tree[place])), place.split("/") if place else []
+    optional = {name for kind, name, _ in edges if kind == "optionalDependencies"}
+    bundled = tree[place].get("inBundle") or tree[place].get("bundleDependencies")
+    for kind, name, _ in edges:
+        places = ("/".join([*parts[:length], "node_modules", name]) for length in range(len(parts), -1, -1))
+        if found := next((each for each in places if each in tree), None):
+            yield found
+        elif kind == "dependencies" and name not in optional and not bundled:
+            raise InputError(f"{what} lacks {name}, which {place or 'the project'} needs", hint="run `npm install`")
+
+
+def _in_a_bundle(tree: Tree, place: str) -> bool:
+    """Whether another package's tarball brings it, as opposed to the project bundling it."""
+    while "/node_modules/" in place:
+        place = place.rpartition("/node_modules/")[0]
+        if tree.get(place, {}).get("bundleDependencies"):
+            return True
+    return False
+
+
+def _check(place: str, entry: Entry, addresses: set[str], what: str) -> None:
+    name, resolved = name_at(place, entry), str(entry.get("resolved", ""))
+    owner, *folders = f"/{place}".split("/node_modules/")
+    if owner:
+        problem = f"{what}: the workspace {owner[1:]} has its own version of {name}, and an image has one node_modules"
+        raise InputError(problem, hint="give the workspaces one version of it, and run `npm dedupe`")
+    if not all(map(is_npm_name, [name, *folders])):
+        raise InputError(f"{what}: {place!r} is not the place of a package")
+    if entry.get("link"):
+        if not is_relative_path(resolved):
+            raise InputError(f"{what}: {name} is a link to {resolved!r}, which is outside the project")
+    elif resolved in addresses or not (resolved or "https://").startswith(("https://", "http://")):
+        problem = f"{what}: {name} comes from {redact(resolved)}, and only packages in a registry can be pinned"
+        raise InputError(problem, hint="use a released version of it")
+    elif not is_relative_path(version := str(entry.get("version", ""))) or "/" in version:
+        raise InputError(f"{what}: {name} has no valid version")

@@ -1,0 +1,205 @@
+"""What the indexes offer the guest: for each version of a package, the one file that would be installed."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import IO, cast
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging import tags
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from envbuild_builder.ecosystems.python import archives
+from envbuild_builder.ecosystems.python.archives import Metadata
+from envbuild_builder.ecosystems.python.wanted import Need
+from envbuild_builder.fetch.downloads import Download, find_cached
+from envbuild_builder.fetch.fetcher import Fetcher
+from envbuild_builder.fetch.git_archive import archive_commit, split_git_url
+from envbuild_builder.fetch.simple_index import IndexFile, list_files
+from envbuild_builder.fetch.transfer import MirrorError, UnavailableError
+from envbuild_builder.lock.file import is_relative_path
+from envbuild_builder.spec.releases import Release
+from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import Endpoint, redact
+from envbuild_core.settings import Settings
+
+_SDIST = re.compile(r"(.+?)-v?([0-9][^-]*(?:-(?:[0-9]+|[a-z]+[0-9]*))?)\.(?:tar\.gz|zip|tgz|tar\.bz2|tar\.xz)")
+_OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_SDIST_RANK, _UNUSABLE_RANK = 1 << 20, 1 << 21
+_VERSION_FROM_GIT = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    version: Version
+    file: IndexFile
+    rank: int = 0
+    """The lower, the better it suits the guest."""
+    registry: str = "python"
+    commit: str = ""
+    subdirectory: str = ""
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.filename.endswith(".whl")
+
+    @property
+    def usable(self) -> bool:
+        return self.rank < _UNUSABLE_RANK
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+class Catalogue:
+    """Shared by threads. It asks each index about each package once."""
+
+    def __init__(self, fetcher: Fetcher, release: Release) -> None:
+        self._fetcher = fetcher
+        self._ranks = _tag_ranks(release)
+        self._offered = cache(self._list)
+        self._downloads: dict[str, Download] = {}
+        self._metadata: dict[tuple[str, str], Metadata] = {}
+
+    def candidates(self, name: str, hashes: Iterable[str] = ()) -> dict[Version, Candidate]:
+        """With `hashes`, only the files that may have one of them."""
+        best: dict[Version, Candidate] = {}
+        for candidate in sorted(self._offered(name), key=lambda each: (not each.usable, each.file.yanked, each.rank)):
+            listed = {f"{algorithm}:{value}" for algorithm, value in candidate.file.hashes.items()}
+            comparable = [value for value in hashes if value.partition(":")[0] in candidate.file.hashes]
+            if not comparable or listed.intersection(comparable):
+                best.setdefault(candidate.version, candidate)
+        return best
+
+    def direct(self, need: Need, url: str, locked_commit: str | None) -> Candidate:
+        """The package at a git or plain URL."""
+        subdirectory = parse_qs(urlsplit(url).fragment).get("subdirectory", [""])[0].strip("/")
+        if subdirectory and not is_relative_path(subdirectory):
+            raise InputError(f"{need.name}: the subdirectory {subdirectory!r} leaves the package")
+        registry, commit, revision = "url", "", ""
+        if url.startswith("git+"):
+            repository, revision = split_git_url(url)
+            commit, download = archive_commit(repository, locked_commit or revision, self._fetcher.home)
+            registry, filename = "git", f"{need.name}-{commit[:12]}.tar"
+        elif url.startswith(("https://", "http://", "file://")):
+            filename = re.sub(r"[^A-Za-z0-9._+!-]|^\.*$", "_", unquote(urlsplit(url).path.rpartition("/")[2]))
+            hashes = dict(re.findall(r"[#&](sha256|sha384|sha512)=([0-9a-f]+)", url))
+            download = self._fetcher.download(need.name, "url", filename, hashes, origin=url)
+        else:
+            problem = f"{need.name} comes from {redact(url)}, which envbuild cannot pin"
+            raise InputError(problem, hint="use a released version, a git+https:// URL or the URL of an archive")
+        file = IndexFile(filename, Endpoint(download.path.as_uri()), {"sha256": download.sha256})
+        metadata = self.metadata(Candidate(need.name, Version("0"), file, subdirectory=subdirectory))
+        version = _direct_version(need, metadata, revision, commit)
+        rank = self._rank(filename) if filename.endswith(".whl") else _SDIST_RANK
+        return Candidate(need.name, version, file, rank, registry, commit, subdirectory)
+
+    def metadata(self, candidate: Candidate) -> Metadata:
+        key, filename = (candidate.file.source.url, candidate.subdirectory), candidate.file.filename
+        if key not in self._metadata:
+            if candidate.is_wheel:
+                self._metadata[key] = archives.parse_metadata(self._wheel_metadata(candidate))
+            else:
+                path = self.download(candidate).path
+                self._metadata[key] = archives.sdist_metadata(path, filename, candidate.subdirectory)
+        return self._metadata[key]
+
+    def download(self, candidate: Candidate) -> Download:
+        file = candidate.file
+        if not (download := self._cached(file)):
+            take = partial(self._fetcher.take, hashes=file.hashes)
+            download = self._downloads[file.source.url] = self._fetcher.client.first(
+                str(candidate), [file.source], take
+            )
+        return download
+
+    def _cached(self, file: IndexFile) -> Download | None:
+        sha256 = file.hashes.get("sha256")
+        return self._downloads.get(file.source.url) or (find_cached(sha256, self._fetcher.home) if sha256 else None)
+
+    def _wheel_metadata(self, candidate: Candidate) -> str:
+        file, client = candidate.file, self._fetcher.client
+
+        def remotely(source: Endpoint) -> str:
+            if file.has_metadata:
+                try:
+                    return client.read(source.link(source.url + ".metadata"))[1].decode(errors="replace")
+                except MirrorError:
+                    pass  # mirrors copy the page that promises this file without copying the file
+            return archives.wheel_metadata(cast(IO[bytes], archives.RemoteFile(client, source)), file.filename)
+
+        download = self._cached(file)
+        try:
+            if not download and not file.source.is_local:
+                return client.first(str(candidate), [file.source], remotely)
+        except archives.RangesUnsupportedError:
+            pass
+        return archives.wheel_metadata((download or self.download(candidate)).path, file.filename)
+
+    def _list(self, name: str) -> list[Candidate]:
+        return [candidate for file in self._files(name) if (candidate := self._candidate(name, file))]
+
+    def _files(self, name: str) -> list[IndexFile]:
+        """envbuild's own mirrors stand in for one another. Any other index that fails is not passed over."""
+        groups = self._fetcher.python_indexes
+        if "python" in Settings.load(self._fetcher.home).mirrors:
+            return self._page(name, [index for group in groups for index in group])
+        pages = ([file for index in group for file in self._page(name, [index])] for group in groups)
+        return next(filter(None, pages), [])
+
+    def _page(self, name: str, indexes: list[Endpoint]) -> list[IndexFile]:
+        client = self._fetcher.client
+        try:
+            return client.first(f"the list of {name}'s files", indexes, lambda index: list_files(client, index, name))
+        except UnavailableError as error:
+            if error.absent:
+                return []
+            raise
+
+    def _candidate(self, name: str, file: IndexFile) -> Candidate | None:
+        try:
+            if file.filename.endswith(".whl"):
+                (project, version), rank = file.filename.split("-")[:2], self._rank(file.filename)
+            elif match := _SDIST.fullmatch(file.filename[len(name) - 1 :]):
+                project, version, rank = file.filename[: len(name) - 1] + match[1], match[2], _SDIST_RANK
+            else:
+                return None
+            return Candidate(name, Version(version), file, rank) if canonicalize_name(project) == name else None
+        except (ValueError, InputError):
+            return None
+
+    def _rank(self, filename: str) -> int:
+        try:
+            return min(self._ranks.get(tag, _UNUSABLE_RANK) for tag in parse_wheel_filename(filename)[3])
+        except ValueError:
+            raise InputError(f"{filename} is not the name of a wheel") from None
+
+
+def _direct_version(need: Need, metadata: Metadata, revision: str, commit: str) -> Version:
+    """A project that takes its version from git is told, when it is built, the one chosen here."""
+    stated = [metadata.version, need.specifier.removeprefix("==")]
+    if commit and any(map(_VERSION_FROM_GIT.match, metadata.build_requires)):
+        stated = [*stated[1:], revision if "." in revision else None, f"0+g{commit[:12]}"]
+    for text in filter(None, stated):
+        try:
+            return Version(text)
+        except InvalidVersion:
+            continue
+    problem = f"the version of {need.name} at {redact(need.url or '')} cannot be read without running its code"
+    raise InputError(problem, hint=f'add "{need.name}==VERSION" to the packages, or use a released version')
+
+
+def _tag_ranks(release: Release) -> Mapping[tags.Tag, int]:
+    version = tuple(map(int, release.python.split(".")))
+    interpreter, platforms = "cp" + release.python.replace(".", ""), []
+    for minor in range(release.glibc[1], 4, -1):
+        platforms += [f"{name}_x86_64" for name in (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)) if name]
+    platforms.append("linux_x86_64")
+    supported = [
+        *tags.cpython_tags(version, [interpreter], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

@@ -1,0 +1,112 @@
+"""pip's requirements files."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from envbuild_builder.ecosystems.python.project import add_project
+from envbuild_builder.ecosystems.python.wanted import Wanted, parse_requirement
+from envbuild_core import limits
+from envbuild_core.digests import digest_file
+from envbuild_core.errors import InputError
+from envbuild_core.net.endpoints import redact
+from envbuild_core.text import read_text
+
+_OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[\s=]*(.*)")
+_HASH = re.compile(r"\s--hash[\s=]+(\S+)")
+_LOCATION = re.compile(r"(?P<place>.*?)(?:\[(?P<extras>[\w\s,.-]*)\])?\s*(?:;\s*(?P<marker>[a-z_(].*['\")]))?")
+_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index", "--trusted-host")
+_OTHER_OPTIONS = ("--pre", "--no-binary", "--only-binary", "--use-feature")
+_USUAL_OPTIONS = ("--prefer-binary", "--require-hashes")
+
+
+def read_requirements(path: Path, wanted: Wanted, *, constraint: bool = False, parents: tuple[Path, ...] = ()) -> None:
+    if path.resolve() in parents or len(parents) >= limits.MAX_INCLUDE_DEPTH:
+        raise InputError(f"{path} includes itself, or is included more than {limits.MAX_INCLUDE_DEPTH} files deep")
+    wanted.files.append(path)
+    for number, line in _lines(read_text(path)):
+        where = f"{path}: line {number}"
+        option, value = match.groups() if (match := _OPTION.fullmatch(line)) else (None, line)
+        if option in (None, "-e", "--editable"):
+            add_line(value, path.parent, where, wanted, constraint=constraint)
+        elif option in ("-r", "--requirement", "-c", "--constraint"):
+            if "://" in value:
+                raise InputError(f"{where} includes {redact(value)}", hint="save that file in the project instead")
+            included = Path(os.path.normpath(path.parent / _unquoted(value).replace("\\", "/")))
+            limited = option in ("-c", "--constraint")
+            read_requirements(included, wanted, constraint=limited, parents=(*parents, path.resolve()))
+        elif option in _INDEX_OPTIONS:
+            wanted.warnings.append(f"{where}: {option} is ignored; indexes come from your own pip or uv configuration")
+        elif option in _OTHER_OPTIONS:
+            wanted.warnings.append(f"{where}: {option} is ignored")
+        elif option not in _USUAL_OPTIONS:
+            raise InputError(f"{where}: {option} is not an option of a requirements file")
+
+
+def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint: bool = False) -> None:
+    """One requirement as pip takes it: by name, by URL, or by a path relative to `folder`."""
+    hashes = [value.lower() for value in _HASH.findall(line)]
+    if wrong := [value for value in hashes if not re.fullmatch("sha(256|384|512):[0-9a-f]{64,128}", value)]:
+        raise InputError(f"{where}: {wrong[0]!r} is not a hash", hint="write --hash=sha256: and 64 hex digits")
+    line = _unquoted(_HASH.sub("", line).strip())
+    named = re.match(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(?![0-9])(.*)", line)
+    parts = _LOCATION.fullmatch(named[2] if named else line)
+    assert parts
+    place, marker = parts["place"].strip(), f" ; {parts['marker']}" if parts["marker"] else ""
+    extras = f"[{parts['extras']}]" if parts["extras"] else ""
+    if re.match(r"[a-z+]+://", place) and not place.startswith("file:"):
+        line = f"{named[1] if named else _name_in(place, where) + extras} @ {place}{marker}"
+    elif place.startswith((".", "/", "file:")) or place.endswith(_ARCHIVES) or re.fullmatch(r"[\w.-]+/[\w./-]*", place):
+        probe = parse_requirement((named[1] if named else "project" + extras) + marker, where)
+        if not wanted.applies(probe.marker, where):
+            return
+        local = _local_path(place, folder, where)
+        if local.is_dir():
+            add_project(local, probe.extras, wanted)
+            return
+        wanted.files.append(local)
+        hashes = hashes or [digest_file(local)]
+        line = f"{named[1] if named else _name_in(local.name, where) + extras} @ {local.absolute().as_uri()}"
+    wanted.add(line, where, hashes=hashes, constraint=constraint)
+
+
+def _local_path(place: str, folder: Path, where: str) -> Path:
+    relative = unquote(urlsplit(place).path) if place.startswith("file:") else place.partition("#")[0]
+    path = Path(os.path.normpath(folder / relative))
+    if not path.exists() and (folder.parent / relative).exists():  # pip takes it from the folder that it runs in
+        path = Path(os.path.normpath(folder.parent / relative))
+    if not (path.is_dir() or path.is_file()):
+        raise InputError(f"{where}: there is no {path}", hint="ask for the package by name and version")
+    return path
+
+
+def _name_in(location: str, where: str) -> str:
+    """The package's name, from `#egg=` or from the name of its file."""
+    filename = unquote(location.partition("#")[0].partition("?")[0].rpartition("/")[2])
+    match = re.search(r"[#&]egg=([\w.-]+)", location)
+    if not match and filename.endswith(_ARCHIVES):
+        match = re.match(r"([A-Za-z][\w.-]*?)-[0-9]", filename)
+    if not match:
+        raise InputError(f"{where}: {redact(location)} does not say which package it is", hint="write NAME @ before it")
+    return match[1]
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Logical lines with their numbers, without comments, and with spaces copied from a web page made plain."""
+    pending, start = "", 0
+    for number, line in enumerate([*re.sub("[\u200b\ufeff]", "", text).split("\n"), ""], start=1):
+        line = re.sub(r"(^|\s)#.*", "", re.sub(r"\s", " ", line)).rstrip()
+        start = start if pending else number
+        if line.endswith("\\"):
+            pending += line[:-1]
+            continue
+        if logical := (pending + line).strip():
+            yield start, logical
+        pending = ""
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

@@ -1,0 +1,1 @@
+"""Downloading the lock's artifacts into the cache. Start with `fetcher.py`."""
