@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.measure import Row
 from envbuild_core.home import Home
-from envbuild_runtime import accelerator
+from envbuild_runtime.isolation.qemu import accelerator
 
 PARTS = ("starts", "admission", "builds", "workspace", "saving", "scaling", "density")
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from envbuild_core.home import Home
 from envbuild_core.image.folder import Image
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
-from envbuild_runtime import accelerator, host, qemu
+from envbuild_runtime.isolation import host
+from envbuild_runtime.isolation.qemu import accelerator, command_line
 
 
 def cold_boot(folder: Path, home: Home) -> float:
@@ -22,13 +23,13 @@ def cold_boot(folder: Path, home: Home) -> float:
     with ExitStack() as stack:
         image = stack.enter_context(Image(folder))
         size = image.config.sandbox
-        plan = qemu.Plan(
-            qemu.Resources(size.cpus, size.memory, size.disk), accelerator.choose(home), image.config.verity
+        plan = command_line.Plan(
+            command_line.Resources(size.cpus, size.memory, size.disk), accelerator.choose(home), image.config.verity
         )
         disk = stack.enter_context(tempfile.TemporaryFile())
         disk.truncate(plan.disk)
         channel, their_channel, _, their_monitor = map(stack.enter_context, socket.socketpair() + socket.socketpair())
-        fds = qemu.Descriptors(
+        fds = command_line.Descriptors(
             root=image.fileno(ROOTFS),
             hashes=image.fileno(VERITY),
             disk=disk.fileno(),
@@ -36,7 +37,7 @@ def cold_boot(folder: Path, home: Home) -> float:
             monitor=their_monitor.fileno(),
             boot=(image.fileno(KERNEL), image.fileno(INITRD)),
         )
-        command = [host.program(host.QEMU), *qemu.arguments(plan, fds)]
+        command = [host.program(host.QEMU), *command_line.arguments(plan, fds)]
         started = time.perf_counter()
         process = subprocess.Popen(command, pass_fds=fds.all(), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         stack.enter_context(process)

@@ -10,7 +10,7 @@ from bench.measure import Row, in_turn, reference_image, seconds_of
 from envbuild import Sandbox
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_runtime.workspace import saved
+from envbuild_runtime.workspace.changes import saved
 
 _FILES = 10_000
 _COMMANDS_A_ROUND = 10

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from envbuild_attest.admission.verdict import Verdict as Verdict
     from envbuild_core.errors import EnvbuildError as EnvbuildError
     from envbuild_core.errors import InputError as InputError
-    from envbuild_runtime.workspace.changes import Changes as Changes
-    from envbuild_runtime.workspace.writeback import ConflictError as ConflictError
+    from envbuild_runtime.workspace.changes.changeset import Changes as Changes
+    from envbuild_runtime.workspace.changes.writeback import ConflictError as ConflictError
 
 _EXPORTS = {
     "envbuild._async": ("AsyncCommand", "AsyncSandbox"),
@@ -52,8 +52,8 @@ _EXPORTS = {
     "envbuild._verify": ("verify",),
     "envbuild_attest.admission.verdict": ("AdmissionRefused", "Reason", "Verdict"),
     "envbuild_core.errors": ("EnvbuildError", "InputError"),
-    "envbuild_runtime.workspace.changes": ("Changes",),
-    "envbuild_runtime.workspace.writeback": ("ConflictError",),
+    "envbuild_runtime.workspace.changes.changeset": ("Changes",),
+    "envbuild_runtime.workspace.changes.writeback": ("ConflictError",),
 }
 
 if not TYPE_CHECKING:

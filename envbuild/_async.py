@@ -19,7 +19,7 @@ from envbuild_core.errors import EnvbuildError
 
 if TYPE_CHECKING:
     from envbuild._drift import Drift
-    from envbuild_runtime.workspace.changes import Changes
+    from envbuild_runtime.workspace.changes.changeset import Changes
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.process import Process
-from envbuild_runtime.streams import Reader
+from envbuild_runtime.agent.process import Process
+from envbuild_runtime.agent.streams import Reader
 
 TIMED_OUT = 124
 

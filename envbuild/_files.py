@@ -7,8 +7,8 @@ from typing import Literal
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
+from envbuild_runtime.agent.machine import Machine
 from envbuild_runtime.errors import GuestError, OutputLimitError
-from envbuild_runtime.machine import Machine
 
 WORKSPACE = "/workspace"
 _SECONDS = 600  # a pipe or a device in a file's place must not block the caller for ever

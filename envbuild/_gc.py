@@ -12,7 +12,7 @@ from envbuild_core.image.attestations import ATTESTATIONS, read_attestations
 from envbuild_core.image.store import Store
 from envbuild_core.upkeep import Garbage, disk_usage
 from envbuild_runtime import upkeep as runtime_upkeep
-from envbuild_runtime.workspace import upkeep as workspace_upkeep
+from envbuild_runtime.workspace.changes import garbage as workspace_upkeep
 
 
 def collect(home: Home, *, dry_run: bool = False, everything: bool = False) -> list[Garbage]:

@@ -11,8 +11,8 @@ from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
-from envbuild_runtime import accelerator
-from envbuild_runtime.machine import Machine
+from envbuild_runtime.agent.machine import Machine
+from envbuild_runtime.isolation.qemu import accelerator
 
 
 def new_sandbox_id() -> str:

@@ -13,7 +13,7 @@ from envbuild._files import FileInfo
 from envbuild._sandbox import Sandbox
 from envbuild_core import __version__, limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.workspace.patch import joined
+from envbuild_runtime.workspace.changes.patch import joined
 
 _INSTRUCTIONS = """\
 These tools act in one Debian microVM, as an unprivileged user. Relative paths start at /workspace. Files and \

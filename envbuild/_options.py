@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from envbuild_core.errors import InputError
 from envbuild_core.parsing.units import parse_size
 from envbuild_core.text import did_you_mean
-from envbuild_runtime.workspace.globs import Glob
+from envbuild_runtime.workspace.edge.globs import Glob
 
 
 class SandboxOptions(TypedDict, total=False):

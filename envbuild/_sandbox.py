@@ -18,12 +18,12 @@ from envbuild_core import limits, progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
+from envbuild_runtime.agent.machine import BASE_ENV, Process
 from envbuild_runtime.egress.proxy import Egress
-from envbuild_runtime.machine import BASE_ENV, Process
 
 if TYPE_CHECKING:
     from envbuild._drift import Drift
-    from envbuild_runtime.workspace.changes import Changes
+    from envbuild_runtime.workspace.changes.changeset import Changes
     from envbuild_runtime.workspace.session import Workspace
 
 Arguments = str | Sequence[str]

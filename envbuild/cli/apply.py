@@ -33,7 +33,7 @@ def command(
     envbuild apply 3f9c --include .github/workflows/ci.yml
     ```
     """
-    from envbuild_runtime.workspace import saved
+    from envbuild_runtime.workspace.changes import saved
 
     changes = saved.find(changes_id, Home.current())
     result = changes.apply(include or (), skip_conflicts=skip_conflicts)

@@ -15,7 +15,7 @@ from envbuild_core.home import Home
 from envbuild_core.text import count, printable
 
 if TYPE_CHECKING:
-    from envbuild_runtime.workspace.changes import Changes
+    from envbuild_runtime.workspace.changes.changeset import Changes
 
 
 def command(
@@ -37,7 +37,7 @@ def command(
     envbuild changes 3f9c --bundle agent.bundle && git fetch agent.bundle HEAD
     ```
     """
-    from envbuild_runtime.workspace import saved
+    from envbuild_runtime.workspace.changes import saved
 
     actions = patch + (bundle is not None) + discard
     if actions > 1:
@@ -69,7 +69,7 @@ def command(
 
 
 def _list(as_json: bool) -> None:
-    from envbuild_runtime.workspace import saved
+    from envbuild_runtime.workspace.changes import saved
 
     found = sorted((each.to_json() for each in saved.every(Home.current())), key=lambda each: each["time"])
     if as_json:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from envbuild.cli import output
-from envbuild_runtime.process import Process, background
-from envbuild_runtime.streams import Reader
+from envbuild_runtime.agent.process import Process, background
+from envbuild_runtime.agent.streams import Reader
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 5

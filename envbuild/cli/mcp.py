@@ -11,7 +11,7 @@ from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.process import background
+from envbuild_runtime.agent.process import background
 
 
 def command(

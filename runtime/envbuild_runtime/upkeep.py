@@ -11,8 +11,9 @@ from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
 from envbuild_core.settings import Settings
 from envbuild_core.upkeep import Diagnosis, Garbage, disk_usage
-from envbuild_runtime import accelerator, host, snapshots
-from envbuild_runtime.jail import Jail
+from envbuild_runtime.isolation import host, snapshots
+from envbuild_runtime.isolation.jail import Jail
+from envbuild_runtime.isolation.qemu import accelerator
 
 OLDEST_QEMU = (7, 2)
 UNUSED_SNAPSHOT_DAYS = 30

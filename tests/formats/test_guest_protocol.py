@@ -5,8 +5,8 @@ from pathlib import Path
 
 from support.fake_guest import FakeGuest
 
+from envbuild_runtime.agent.process import Process
 from envbuild_runtime.guest.root import wire
-from envbuild_runtime.process import Process
 
 RECORDED = [json.loads(line) for line in (Path(__file__).parent / "1/guest-protocol.jsonl").read_text().splitlines()]
 

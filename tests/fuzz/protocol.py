@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["envbuild_runtime", "envbuild_core"]):
     from support.fake_guest import frame, survive
 
-    from envbuild_runtime import process
+    from envbuild_runtime.agent import process
 
 REPLIES = (b'{"protocol": 1}', b'{"protocol": 2}', b'{"status": 0}', b'{"error": "no"}', b"\x04\0\0\0", b"")
 

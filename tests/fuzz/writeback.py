@@ -20,7 +20,10 @@ with atheris.instrument_imports(include=["envbuild_runtime"]) if __name__ == "__
 
     from envbuild_core.errors import EnvbuildError
     from envbuild_core.home import Home
-    from envbuild_runtime.workspace import patch, saved  # noqa: F401
+    from envbuild_runtime.workspace.changes import (
+        patch,  # noqa: F401
+        saved,
+    )
 
 NAMES = [b"a", b"d", b"out", b"up", b"..", b".", b"", b".git", b".GIT", b"HEAD", b"objects", b"refs", b"commondir"]
 NAMES += [b".gitignore", b".envrc", b"\x1b[2J", b"\xff", b"outside", b"hooks"]

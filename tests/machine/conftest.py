@@ -4,7 +4,7 @@ import pytest
 from support.guests import admit_name
 
 from envbuild_core.home import Home
-from envbuild_runtime.machine import Machine
+from envbuild_runtime.agent.machine import Machine
 
 
 @pytest.fixture(scope="session")

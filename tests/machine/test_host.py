@@ -11,9 +11,11 @@ from support.guests import output, qemus
 
 from envbuild_core.errors import HostError, InputError
 from envbuild_core.limits import GIB, MIB
-from envbuild_runtime import accelerator, host, instance, jail, qemu, upkeep
+from envbuild_runtime import upkeep
+from envbuild_runtime.agent.machine import Resources
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.machine import Resources
+from envbuild_runtime.isolation import host, jail
+from envbuild_runtime.isolation.qemu import accelerator, command_line, instance
 
 
 @pytest.fixture
@@ -58,12 +60,12 @@ def test_kvm_is_chosen_where_it_can_work_unless_the_settings_say_otherwise(cpu, 
 def hanging_kvm(cpu, monkeypatch):
     """A KVM under which the guest never runs. QEMU stands in for it with its CPUs stopped."""
     cpu("vmx")
-    real = qemu.arguments
+    real = command_line.arguments
 
     def arguments(plan, fds):
         return real(replace(plan, accelerator="tcg"), fds) + (["-S"] if plan.accelerator == "kvm" else [])
 
-    monkeypatch.setattr(qemu, "arguments", arguments)
+    monkeypatch.setattr(command_line, "arguments", arguments)
     monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 0.5)
 
 
@@ -128,10 +130,10 @@ def test_a_host_without_user_namespaces_is_told_what_to_do(start, home, monkeypa
 
 
 def test_a_guest_that_cannot_boot_shows_its_console(start, home, monkeypatch):
-    real = qemu.arguments
+    real = command_line.arguments
     monkeypatch.setenv("ENVBUILD_ACCELERATOR", "tcg")
     monkeypatch.setattr(
-        qemu, "arguments", lambda *both: [word.replace("serial=root", "serial=x") for word in real(*both)]
+        command_line, "arguments", lambda *both: [word.replace("serial=root", "serial=x") for word in real(*both)]
     )
     with pytest.raises(GuestError, match=r"(?s)stopped unexpectedly.*no disk named root"):
         start(home=home, cold=True)
@@ -151,8 +153,8 @@ def test_where_kvm_has_worked_a_sandbox_is_never_emulated_unasked(hanging_kvm, s
 
 def test_a_boot_under_kvm_is_remembered_and_a_large_disk_costs_nothing(cpu, start, home, monkeypatch):
     cpu("vmx")
-    real = qemu.arguments
-    monkeypatch.setattr(qemu, "arguments", lambda plan, fds: real(replace(plan, accelerator="tcg"), fds))
+    real = command_line.arguments
+    monkeypatch.setattr(command_line, "arguments", lambda plan, fds: real(replace(plan, accelerator="tcg"), fds))
     monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 300)
     assert not accelerator.has_worked(home)
     machine = start(Resources(1, GIB, 100 * GIB), home=home, cold=True)

@@ -18,8 +18,8 @@ from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS
 from envbuild_core.limits import MIB
-from envbuild_runtime import lockdown
-from envbuild_runtime.machine import BASE_ENV, Resources
+from envbuild_runtime.agent import lockdown
+from envbuild_runtime.agent.machine import BASE_ENV, Resources
 
 
 def fields(status):

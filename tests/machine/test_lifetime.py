@@ -15,16 +15,16 @@ import pytest
 from support.guests import descendants, eventually, is_running, output, qemus
 
 from envbuild_core.home import Home
-from envbuild_runtime import jail
+from envbuild_runtime.agent.machine import Machine
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.machine import Machine
+from envbuild_runtime.isolation import jail
 
 TESTS = str(Path(__file__).parents[1])
 HOLD_A_MACHINE = """
 import sys, time
 from support.guests import admit_name
 from envbuild_core.home import Home
-from envbuild_runtime.machine import Machine
+from envbuild_runtime.agent.machine import Machine
 machine = Machine.start(admit_name(sys.argv[1], Home.current()), home=Home.current())
 machine.spawn(["sleep", "999"])
 print(flush=True)

@@ -18,9 +18,10 @@ from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import Verity
 from envbuild_core.limits import GIB, MIB
-from envbuild_runtime import host, sealed, snapshots, upkeep
-from envbuild_runtime.qemu import Plan, Resources
-from envbuild_runtime.snapshots import Snapshot
+from envbuild_runtime import upkeep
+from envbuild_runtime.isolation import host, sealed, snapshots
+from envbuild_runtime.isolation.qemu.command_line import Plan, Resources
+from envbuild_runtime.isolation.snapshots import Snapshot
 
 DIGEST = "sha256:" + "a" * 64
 PLAN = Plan(Resources(1, 256 * MIB, 16 * MIB), "tcg", Verity("0" * 64, "1" * 64))

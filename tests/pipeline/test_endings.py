@@ -14,7 +14,7 @@ from support.guests import eventually, qemus
 from support.workspaces import git, repository
 
 from envbuild import EnvbuildError, Sandbox
-from envbuild_runtime.workspace import saved
+from envbuild_runtime.workspace.changes import saved
 
 WORK = "echo 2 >a; git commit -qam Second; echo new >b"
 SUMMARY = "1 added, 1 modified, 1 commit"

@@ -6,10 +6,10 @@ import threading
 from contextlib import suppress
 
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.channel import Channel
+from envbuild_runtime.agent.channel import Channel
+from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.guest.root import wire
-from envbuild_runtime.process import Process
 
 STDIN, STDOUT, STDERR, SPAWN = 1, 2, 3, 4
 """The numbers that the first command on a channel gets."""

@@ -11,7 +11,7 @@ import pytest
 from support.workspaces import snapshot, write
 
 from envbuild_core.errors import HostError
-from envbuild_runtime.workspace import saved
+from envbuild_runtime.workspace.changes import saved
 
 pytestmark = pytest.mark.slow
 

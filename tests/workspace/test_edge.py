@@ -9,7 +9,7 @@ from support.workspaces import git, repository, snapshot, write
 
 from envbuild_core import limits
 from envbuild_core.errors import HostError
-from envbuild_runtime.workspace import saved, writeback
+from envbuild_runtime.workspace.changes import saved, writeback
 
 KEY = "-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5\n-----END PRIVATE KEY-----\n"
 

@@ -10,7 +10,7 @@ import pytest
 from support.signing import make_key
 from support.workspaces import GIT_ENV, repository, snapshot, write
 
-from envbuild_runtime.workspace import saved
+from envbuild_runtime.workspace.changes import saved
 
 FOLDERS = ["", "", "src/", "data/", "out/", "out/deep/", ".venv/", ".venv/bin/", "keys/", ".github/"]
 NAMES = ["a", "b", "c.log", "git", "team.pub", "data", "out"]

@@ -13,7 +13,7 @@ from support.workspaces import repository, snapshot, write
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.upkeep import disk_usage
-from envbuild_runtime.workspace import saved, upkeep
+from envbuild_runtime.workspace.changes import garbage, saved
 from envbuild_runtime.workspace.live import saver
 
 FILES = {"a": "1\n", "d/b": "2\n", ".gitignore": "out/\n"}
@@ -46,7 +46,7 @@ def test_edits_new_folders_moves_and_commits_are_saved_unasked(running, host, ho
     becomes(home, "2 added, 1 modified, 1 deleted, 2 commits")
     running.workspace.save()
     (changes,) = saved.every(home)
-    assert (changes.state, upkeep.collect(home)) == ("running", [])
+    assert (changes.state, garbage.collect(home)) == ("running", [])
     changes.apply()
     assert snapshot(host, skip=[".git"]) == snapshot(running.machine.root, skip=[".git"])
 

@@ -13,8 +13,8 @@ from support.workspaces import git, repository, snapshot, write
 
 from envbuild_core import limits
 from envbuild_core.errors import InputError, UnsupportedFormatError
-from envbuild_runtime.workspace import saved, upkeep
-from envbuild_runtime.workspace.writeback import ConflictError
+from envbuild_runtime.workspace.changes import garbage, saved
+from envbuild_runtime.workspace.changes.writeback import ConflictError
 
 FILES = {
     "edit.txt": "".join(f"line {n}\n" for n in range(40)),
@@ -266,12 +266,12 @@ def test_the_commands_list_show_bundle_apply_and_discard(host, enter, home, tmp_
     assert git(host, "log", "--format=%an %s", "..side") == "Sandbox Second\n"
 
     assert envbuild_json("apply", short)["held"] == [".envrc"]
-    assert (upkeep.collect(home), upkeep.images_in_use(home)) == ([], {session.log.context["image"]})
+    assert (garbage.collect(home), garbage.images_in_use(home)) == ([], {session.log.context["image"]})
     envbuild("apply", short, "--include", ".envrc")
     assert git(host, "status", "--short") == " M a\n?? .envrc\n"
     applies = [entry for entry in session.log.read() if entry["event"] == "apply"]
     assert [(entry["sandbox"], entry["written"]) for entry in applies] == [("box", ["a"]), ("box", [".envrc"])]
-    assert [garbage.name for garbage in upkeep.collect(home, dry_run=True)] == [changes.id]
+    assert [garbage.name for garbage in garbage.collect(home, dry_run=True)] == [changes.id]
 
     envbuild("changes", short, "--discard")
     assert envbuild_json("changes") == []
@@ -308,4 +308,4 @@ def test_changes_saved_in_format_1_still_apply_and_a_newer_format_is_refused(hos
     (folder / "changes.json").write_text(json.dumps(record | {"format": 2}))
     with pytest.raises(UnsupportedFormatError, match="format version 2"):
         saved.find("0123", home)
-    assert upkeep.collect(home) == []
+    assert garbage.collect(home) == []

@@ -13,10 +13,10 @@ from envbuild_attest.scan.streams import Positioned
 from envbuild_attest.scan.tree import Entry, FileTree
 from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
+from envbuild_runtime.agent.machine import Machine
+from envbuild_runtime.agent.streams import Reader
 from envbuild_runtime.drift import send_files
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.machine import Machine
-from envbuild_runtime.streams import Reader
 
 
 def guest_time(machine: Machine) -> int:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from envbuild_core.parsing.hosts import HostPattern
 from envbuild_core.text import printable
+from envbuild_runtime.agent.proxy_port import PROXY_PORT
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.proxy_port import PROXY_PORT
 
 if TYPE_CHECKING:
-    from envbuild_runtime.machine import Machine
+    from envbuild_runtime.agent.machine import Machine
 
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _HOME = "/home/sandbox"

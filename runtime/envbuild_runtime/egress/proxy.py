@@ -15,8 +15,8 @@ from envbuild_runtime.egress.rules import Allowlist
 from envbuild_runtime.egress.secrets import read_secrets
 
 if TYPE_CHECKING:
+    from envbuild_runtime.agent.machine import Machine
     from envbuild_runtime.egress.gateway import Gateway
-    from envbuild_runtime.machine import Machine
 
 
 class Egress:

@@ -15,12 +15,12 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_runtime.process import INSPECTOR, USER
+from envbuild_runtime.agent.process import INSPECTOR, USER
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version
 
 if TYPE_CHECKING:
-    from envbuild_runtime.machine import Machine, Process
+    from envbuild_runtime.agent.machine import Machine, Process
 
 T = TypeVar("T")
 

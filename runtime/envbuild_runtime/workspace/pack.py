@@ -11,13 +11,15 @@ from itertools import chain
 
 from envbuild_core import limits
 from envbuild_core.errors import HostError, MalformedError
-from envbuild_runtime.workspace import credentials, gitfiles, host_rules, paths, rules
+from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.archive import Archive
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Version
-from envbuild_runtime.workspace.edge import DENIED, UNREADABLE, Edge
+from envbuild_runtime.workspace.edge import credentials, host_rules, rules
+from envbuild_runtime.workspace.edge.crossing import DENIED, UNREADABLE, Edge
 from envbuild_runtime.workspace.folder import FOLDER_FLAGS, Folder, open_file
+from envbuild_runtime.workspace.git import gitfiles
+from envbuild_runtime.workspace.git.repository import Repository
 from envbuild_runtime.workspace.patterns import Patterns
-from envbuild_runtime.workspace.repository import Repository
 
 _LOCK = re.compile(rb'\s*\{\s*"format": *\d+,\s*"platform":')
 _NOT_HISTORY = (".lock", ".keep", "/http-alternates")
@@ -153,7 +155,7 @@ class Packer:
                 self._note_stash(top, repository)
 
     def _note_stash(self, top: str, repository: Repository) -> None:
-        from envbuild_runtime.workspace.objects import stashed_secrets
+        from envbuild_runtime.workspace.git.objects import stashed_secrets
 
         def is_secret(path: str, head: bytes) -> bool:
             return self._edge.is_secret(paths.join(top, path), head)

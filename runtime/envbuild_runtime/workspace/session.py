@@ -13,21 +13,21 @@ from envbuild_core.home import Home
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.workspace import notices
-from envbuild_runtime.workspace.applying import own_files
 from envbuild_runtime.workspace.archive import Archive
-from envbuild_runtime.workspace.changes import Changes
+from envbuild_runtime.workspace.changes.applying import own_files
+from envbuild_runtime.workspace.changes.changeset import Changes
+from envbuild_runtime.workspace.changes.record import Delta
 from envbuild_runtime.workspace.content import Content
-from envbuild_runtime.workspace.edge import Edge
-from envbuild_runtime.workspace.globs import Glob, Globs
+from envbuild_runtime.workspace.edge.crossing import Edge
+from envbuild_runtime.workspace.edge.globs import Glob, Globs
 from envbuild_runtime.workspace.guest import WORKSPACE, Guest, TransferError, fields
 from envbuild_runtime.workspace.live.keeper import Keeper
 from envbuild_runtime.workspace.live.mirror import Mirror
 from envbuild_runtime.workspace.live.saver import Saver
 from envbuild_runtime.workspace.pack import Baseline, Packer
-from envbuild_runtime.workspace.record import Delta
 
 if TYPE_CHECKING:
-    from envbuild_runtime.machine import Machine
+    from envbuild_runtime.agent.machine import Machine
 
 _STOP_SECONDS = 0.5
 

@@ -12,7 +12,7 @@ from envbuild_runtime.workspace.content import Version
 from envbuild_runtime.workspace.guest import Entry, Guest, TransferError, fields, python_command, read_exactly
 
 if TYPE_CHECKING:
-    from envbuild_runtime.machine import Process
+    from envbuild_runtime.agent.machine import Process
 
 
 class Helper:

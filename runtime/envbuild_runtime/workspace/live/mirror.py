@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_runtime.workspace import paths, rules
+from envbuild_runtime.workspace import paths
+from envbuild_runtime.workspace.changes.record import Delta
 from envbuild_runtime.workspace.content import Content, FileChange
-from envbuild_runtime.workspace.edge import BYTECODE, Edge
+from envbuild_runtime.workspace.edge import rules
+from envbuild_runtime.workspace.edge.crossing import BYTECODE, Edge
+from envbuild_runtime.workspace.edge.rules import Refusal
 from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.guest import Entry, Guest
 from envbuild_runtime.workspace.live.commits import History
@@ -21,8 +24,6 @@ from envbuild_runtime.workspace.live.moves import Moves, Vanished
 from envbuild_runtime.workspace.live.names import Names
 from envbuild_runtime.workspace.live.survey import Survey
 from envbuild_runtime.workspace.pack import Baseline
-from envbuild_runtime.workspace.record import Delta
-from envbuild_runtime.workspace.rules import Refusal
 
 _MOST_LEFT_BEHIND_NAMED = 100
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from envbuild_core import limits
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import Content, Version
-from envbuild_runtime.workspace.edge import Edge, WayBack
+from envbuild_runtime.workspace.edge.crossing import Edge, WayBack
 from envbuild_runtime.workspace.guest import Entry, Guest, TransferError
 from envbuild_runtime.workspace.live.commits import History
 from envbuild_runtime.workspace.live.files import Files

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.channel import Channel
+from envbuild_runtime.agent.channel import Channel
+from envbuild_runtime.agent.proxy_slots import Slot, Slots
+from envbuild_runtime.agent.streams import Reader, Writer
 from envbuild_runtime.guest.root import wire
-from envbuild_runtime.proxy_slots import Slot, Slots
-from envbuild_runtime.streams import Reader, Writer
 
 PROXY_PORT = 3128
 

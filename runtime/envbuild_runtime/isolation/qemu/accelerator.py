@@ -9,7 +9,7 @@ from envbuild_core.errors import HostError
 from envbuild_core.files import write_atomic
 from envbuild_core.home import Home
 from envbuild_core.settings import Settings
-from envbuild_runtime import host
+from envbuild_runtime.isolation import host
 
 KVM, EMULATION = "kvm", "tcg"
 DEVICE = "/dev/kvm"

@@ -6,7 +6,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from envbuild_core.errors import MalformedError
-from envbuild_runtime.channel import Channel
+from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.guest.root import wire
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from envbuild_core.home import Home
 from envbuild_core.parsing.documents import member, parse_object
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import FileChange, Span, Version
+from envbuild_runtime.workspace.edge.rules import Refusal
 from envbuild_runtime.workspace.guest import Commits
-from envbuild_runtime.workspace.rules import Refusal
 
 FORMAT = 1
 RECORD = "changes.json"

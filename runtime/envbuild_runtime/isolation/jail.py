@@ -13,9 +13,9 @@ from pathlib import Path
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.text import printable
-from envbuild_runtime import host
-from envbuild_runtime.accelerator import DEVICE
 from envbuild_runtime.errors import GuestError
+from envbuild_runtime.isolation import host
+from envbuild_runtime.isolation.qemu.accelerator import DEVICE
 
 _GATE = Path(__file__).with_name("gate.sh")
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")

@@ -11,13 +11,15 @@ from envbuild_core import limits
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
 from envbuild_core.parsing.documents import member
-from envbuild_runtime import defaults, host, lockdown, qemu, sealed, snapshots
-from envbuild_runtime.accelerator import KVM
-from envbuild_runtime.channel import Call, Channel
+from envbuild_runtime.agent import defaults, lockdown
+from envbuild_runtime.agent.channel import Call, Channel
+from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.jail import Jail
-from envbuild_runtime.monitor import Monitor
-from envbuild_runtime.process import Process
+from envbuild_runtime.isolation import host, sealed, snapshots
+from envbuild_runtime.isolation.jail import Jail
+from envbuild_runtime.isolation.qemu import command_line
+from envbuild_runtime.isolation.qemu.accelerator import KVM
+from envbuild_runtime.isolation.qemu.monitor import Monitor
 
 # Programs that most sandboxes run. Having run once, they are in the snapshot's memory, already verified.
 _COMMON = (
@@ -33,7 +35,7 @@ class Instance:
         self,
         stack: ExitStack,
         admitted: Admitted,
-        plan: qemu.Plan,
+        plan: command_line.Plan,
         *,
         disk: BinaryIO,
         boot: tuple[int, int] | None,
@@ -45,10 +47,12 @@ class Instance:
         root, hashes = admitted.image.fileno(ROOTFS), admitted.image.fileno(VERITY)
         with ExitStack() as theirs:
             (channel, their_channel), (monitor, their_monitor) = (_pair(stack, theirs) for _ in range(2))
-            fds = qemu.Descriptors(
+            fds = command_line.Descriptors(
                 root, hashes, disk.fileno(), their_channel, their_monitor, boot, memory.fileno() if memory else None
             )
-            jail = Jail(host.program(host.QEMU), qemu.arguments(plan, fds), fds.all(), kvm=plan.accelerator == KVM)
+            jail = Jail(
+                host.program(host.QEMU), command_line.arguments(plan, fds), fds.all(), kvm=plan.accelerator == KVM
+            )
             stack.callback(jail.close)
         self.monitor = Monitor(monitor, jail)
         stack.callback(self.monitor.close)
@@ -60,12 +64,14 @@ class Instance:
         return self.channel.call("wake", nanoseconds=time.time_ns(), entropy=os.urandom(64).hex())
 
 
-def boot(stack: ExitStack, admitted: Admitted, plan: qemu.Plan, home: Home) -> Instance:
+def boot(stack: ExitStack, admitted: Admitted, plan: command_line.Plan, home: Home) -> Instance:
     with snapshots.new_disk(home, plan.disk) as disk:
         return _boot(stack, admitted, plan, disk, None)
 
 
-def make_snapshot(admitted: Admitted, plan: qemu.Plan, home: Home, snapshot: snapshots.Snapshot) -> Exception | None:
+def make_snapshot(
+    admitted: Admitted, plan: command_line.Plan, home: Home, snapshot: snapshots.Snapshot
+) -> Exception | None:
     """Boot a machine only to save it. A failure to boot is raised, and a failure to save is returned."""
     with (
         sealed.memory_file("memory", plan.memory) as memory,
@@ -86,7 +92,9 @@ def make_snapshot(admitted: Admitted, plan: qemu.Plan, home: Home, snapshot: sna
     return None
 
 
-def restore(stack: ExitStack, admitted: Admitted, plan: qemu.Plan, snapshot: snapshots.Snapshot) -> Instance | None:
+def restore(
+    stack: ExitStack, admitted: Admitted, plan: command_line.Plan, snapshot: snapshots.Snapshot
+) -> Instance | None:
     """None if there is no snapshot."""
     if not (parts := snapshot.load(stack)):
         return None
@@ -98,7 +106,9 @@ def restore(stack: ExitStack, admitted: Admitted, plan: qemu.Plan, snapshot: sna
     return instance
 
 
-def _boot(stack: ExitStack, admitted: Admitted, plan: qemu.Plan, disk: BinaryIO, memory: BinaryIO | None) -> Instance:
+def _boot(
+    stack: ExitStack, admitted: Admitted, plan: command_line.Plan, disk: BinaryIO, memory: BinaryIO | None
+) -> Instance:
     with sealed.sealed_layer(admitted.image, KERNEL) as kernel, sealed.sealed_layer(admitted.image, INITRD) as initrd:
         instance = Instance(stack, admitted, plan, disk=disk, boot=(kernel.fileno(), initrd.fileno()), memory=memory)
     channel = instance.channel

@@ -8,8 +8,8 @@ from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.folder import Folder
+from envbuild_runtime.workspace.git.repository import Repository
 from envbuild_runtime.workspace.patterns import IgnoreRules, Ignoring, Patterns
-from envbuild_runtime.workspace.repository import Repository
 
 
 def inherited_rules(root: Path, repository: Repository) -> list[tuple[str, Patterns]] | None:

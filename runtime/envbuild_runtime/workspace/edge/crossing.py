@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from envbuild_core.files import links_and_target
-from envbuild_runtime.workspace import credentials, host_rules, paths, rules
+from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import FileChange
+from envbuild_runtime.workspace.edge import credentials, host_rules, rules
+from envbuild_runtime.workspace.edge.globs import Globs
 from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.globs import Globs
+from envbuild_runtime.workspace.git.repository import Repository
 from envbuild_runtime.workspace.patterns import IgnoreRules, Ignoring
-from envbuild_runtime.workspace.repository import Repository
 
 CREDENTIAL = "credentials"
 DENIED = "denied by --deny-read"
@@ -97,7 +98,7 @@ class Edge:
         top = next((folder for folder in paths.parents(path) if folder in self.histories), None)
         if top is None or path not in self.tracked or (repository := self.histories[top]) is None:
             return False
-        from envbuild_runtime.workspace.objects import is_committed
+        from envbuild_runtime.workspace.git.objects import is_committed
 
         return is_committed(repository, paths.below(top, path))
 

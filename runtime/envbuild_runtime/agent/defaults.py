@@ -8,9 +8,9 @@ from pathlib import Path
 
 from envbuild_core import limits
 from envbuild_core.text import printable
-from envbuild_runtime.channel import Channel
+from envbuild_runtime.agent.channel import Channel
+from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.process import Process
 
 FOLDER = "/run/defaults"
 PROGRAMS = f"{FOLDER}/bin"

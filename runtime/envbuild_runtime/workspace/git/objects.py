@@ -17,9 +17,9 @@ from dulwich.object_store import DiskObjectStore, tree_lookup_path
 from dulwich.objects import Commit, ObjectID
 
 from envbuild_core import limits
-from envbuild_runtime.workspace import credentials
+from envbuild_runtime.workspace.edge import credentials
 from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.repository import Repository
+from envbuild_runtime.workspace.git.repository import Repository
 
 
 def is_committed(repository: Repository, path: str) -> bool:

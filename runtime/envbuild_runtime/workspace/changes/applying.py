@@ -10,11 +10,12 @@ from envbuild_attest.policy.model import load_policy
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
-from envbuild_runtime.workspace import edge, paths, rules
+from envbuild_runtime.workspace import paths
+from envbuild_runtime.workspace.changes.writeback import Plan, Writer
 from envbuild_runtime.workspace.content import Content, FileChange
+from envbuild_runtime.workspace.edge import crossing, rules
+from envbuild_runtime.workspace.edge.rules import Refusal
 from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.rules import Refusal
-from envbuild_runtime.workspace.writeback import Plan, Writer
 
 _MOST_REASONS_SHOWN = 10
 
@@ -44,11 +45,11 @@ def choose(
     """The plan for writing `changes`, the paths that are held back, and the changes that are refused."""
     refused = rules.refusals(changes, content, host)
     barred = {refusal.path for refusal in refused}
-    held = edge.hold_at_apply(changes, host, own_files(home)) - barred
+    held = crossing.hold_at_apply(changes, host, own_files(home)) - barred
     held = {path for path in held if not paths.is_within(path, named)}
     conflicts: set[str] = set()
     while True:
-        held |= edge.hold_dependants(changes, barred | held | conflicts, named)
+        held |= crossing.hold_dependants(changes, barred | held | conflicts, named)
         skipped = barred | held | conflicts
         plan = writer.plan(change for change in changes if change.path not in skipped)
         if not plan.conflicts:

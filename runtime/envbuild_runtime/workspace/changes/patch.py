@@ -15,7 +15,7 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.parsing.units import format_size
 from envbuild_runtime.workspace.content import Content, FileChange, Span, Version
-from envbuild_runtime.workspace.repository import Repository
+from envbuild_runtime.workspace.git.repository import Repository
 
 _CONTEXT = 3
 _MOST_PAIRS_COMPARED = 40_000

@@ -14,11 +14,13 @@ from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.text import printable
-from envbuild_runtime import accelerator, defaults, instance, proxy_port, snapshots
+from envbuild_runtime.agent import defaults, proxy_port
+from envbuild_runtime.agent.process import USER, Process
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.instance import Instance
-from envbuild_runtime.process import USER, Process
-from envbuild_runtime.qemu import Plan, Resources
+from envbuild_runtime.isolation import snapshots
+from envbuild_runtime.isolation.qemu import accelerator, instance
+from envbuild_runtime.isolation.qemu.command_line import Plan, Resources
+from envbuild_runtime.isolation.qemu.instance import Instance
 
 __all__ = ["BASE_ENV", "Machine", "Process", "Resources"]
 

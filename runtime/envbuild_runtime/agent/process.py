@@ -10,9 +10,9 @@ from typing import Any
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
-from envbuild_runtime.channel import Channel, explain_error
+from envbuild_runtime.agent.channel import Channel, explain_error
+from envbuild_runtime.agent.streams import Reader, Writer
 from envbuild_runtime.errors import GuestError, OutputLimitError
-from envbuild_runtime.streams import Reader, Writer
 
 USER = 1000
 INSPECTOR = 65534

@@ -7,8 +7,8 @@ from envbuild_core.errors import InputError
 from envbuild_core.image.manifest import Verity
 from envbuild_core.limits import MIB
 from envbuild_core.parsing.units import format_size
-from envbuild_runtime import host
-from envbuild_runtime.accelerator import KVM
+from envbuild_runtime.isolation import host
+from envbuild_runtime.isolation.qemu.accelerator import KVM
 
 # QEMU 7.2 computes wrong results with AVX2. It emulates `rep movsb` a byte at a time, so ERMS and FSRM, which
 # recommend that, halve the speed of copying. Five-level paging and protection keys only add work.

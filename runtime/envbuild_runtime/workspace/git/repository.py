@@ -13,9 +13,9 @@ from pathlib import Path
 
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_runtime.workspace import gitfiles
 from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.gitfiles import Setting
+from envbuild_runtime.workspace.git import gitfiles
+from envbuild_runtime.workspace.git.gitfiles import Setting
 from envbuild_runtime.workspace.patterns import Patterns
 
 _SHARED_PARTS = ("objects", "refs", "packed-refs", "reftable", "shallow", "info/exclude", "info/attributes")

@@ -13,14 +13,15 @@ from envbuild_core.errors import HostError, InputError
 from envbuild_core.files import is_leased, remove_tree, replacing
 from envbuild_core.home import Home
 from envbuild_core.text import count, printable
-from envbuild_runtime.workspace import paths, record
-from envbuild_runtime.workspace.applying import Applied, choose, report_applied
+from envbuild_runtime.workspace import paths
+from envbuild_runtime.workspace.changes import record
+from envbuild_runtime.workspace.changes.applying import Applied, choose, report_applied
+from envbuild_runtime.workspace.changes.record import Delta, Origin, Progress
+from envbuild_runtime.workspace.changes.writeback import ConflictError, Writer
 from envbuild_runtime.workspace.content import Content, FileChange
+from envbuild_runtime.workspace.edge.rules import Refusal
 from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.guest import Commits
-from envbuild_runtime.workspace.record import Delta, Origin, Progress
-from envbuild_runtime.workspace.rules import Refusal
-from envbuild_runtime.workspace.writeback import ConflictError, Writer
 
 _MOST_PATHS_LOGGED = 200
 
@@ -126,13 +127,13 @@ class Changes:
     @property
     def patch(self) -> str:
         """All of `files` as a patch for `git apply`, held-back ones too."""
-        from envbuild_runtime.workspace.patch import joined
+        from envbuild_runtime.workspace.changes.patch import joined
 
         return joined(self.iter_patch())
 
     def iter_patch(self, *, relative: bool = False) -> Iterator[str]:
         """The patch in pieces. As in `git diff`, paths start at the repository's top, unless `relative`."""
-        from envbuild_runtime.workspace.patch import place_in_repository, render
+        from envbuild_runtime.workspace.changes.patch import place_in_repository, render
 
         prefix = "" if relative else place_in_repository(Path(self.origin.workspace))
         for change in self.files:

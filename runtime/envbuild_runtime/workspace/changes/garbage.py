@@ -2,7 +2,7 @@
 
 from envbuild_core.home import Home
 from envbuild_core.upkeep import Garbage, disk_usage
-from envbuild_runtime.workspace import record, saved
+from envbuild_runtime.workspace.changes import record, saved
 
 
 def collect(home: Home, dry_run: bool = False) -> list[Garbage]:

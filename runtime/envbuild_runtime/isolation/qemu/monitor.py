@@ -9,7 +9,7 @@ from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.parsing.documents import parse_object
 from envbuild_core.text import printable
-from envbuild_runtime.channel import Peer
+from envbuild_runtime.agent.channel import Peer
 from envbuild_runtime.errors import GuestError
 
 

@@ -22,7 +22,9 @@ from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
 from envbuild_core.parsing.documents import member, parse_object
-from envbuild_runtime import defaults, host, lockdown, qemu, sealed
+from envbuild_runtime.agent import defaults, lockdown
+from envbuild_runtime.isolation import host, sealed
+from envbuild_runtime.isolation.qemu import command_line
 
 FORMAT = 1
 SUFFIX = ".snapshot"
@@ -82,7 +84,7 @@ _MEMORIES = _SharedMemory()
 class Snapshot:
     """The place of the snapshot for one image and plan, whether or not there is one."""
 
-    def __init__(self, home: Home, digest: str, plan: qemu.Plan) -> None:
+    def __init__(self, home: Home, digest: str, plan: command_line.Plan) -> None:
         name = f"{plan.accelerator}-{plan.resources.cpus}-{plan.memory // MIB}-{plan.disk // MIB}"
         self.path = folder(home) / hex_of(digest) / (name + SUFFIX)
         self.key = _key(digest, plan)
@@ -165,7 +167,7 @@ class _Part:
             return target
 
 
-def _key(digest: str, plan: qemu.Plan) -> str:
+def _key(digest: str, plan: command_line.Plan) -> str:
     """All that a snapshot depends on. QEMU's file stands for its version, and also tells two builds of one apart."""
     program = host.program(host.QEMU)
     status = program.stat()
@@ -174,7 +176,7 @@ def _key(digest: str, plan: qemu.Plan) -> str:
         "image": digest,
         "envbuild": __version__,
         "qemu": [str(program), status.st_size, status.st_mtime_ns],
-        "arguments": qemu.arguments(plan, qemu.Descriptors(0, 0, 0, 0, 0, (0, 0), 0)),
+        "arguments": command_line.arguments(plan, command_line.Descriptors(0, 0, 0, 0, 0, (0, 0), 0)),
         "disk": plan.disk,
         "lockdown": [lockdown.settings(0), lockdown.seccomp_filter().hex()],
         "defaults": defaults.script(),

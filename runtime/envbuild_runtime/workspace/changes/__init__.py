@@ -1,0 +1,1 @@
+"""Saved changes: storing, showing and applying them. Start with `changeset.py`."""

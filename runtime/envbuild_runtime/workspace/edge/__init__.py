@@ -1,0 +1,1 @@
+"""What may cross between the host's folder and the guest. Start with `crossing.py`."""

@@ -1,0 +1,1 @@
+"""Reading a git repository as data. The host never runs git."""
