@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.measure import ENVBUILD, ROOT, timed
 from envbuild import build, lock
-from envbuild._build import export_sources
+from envbuild._images.build import export_sources
 from envbuild_builder.ecosystems.debian.apt import open_archive
 from envbuild_builder.fetch.fetcher import fetch_all
 from envbuild_core.files import remove_tree

@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING
 from envbuild_core import __version__ as __version__
 
 if TYPE_CHECKING:
-    from envbuild._async import AsyncCommand as AsyncCommand
-    from envbuild._async import AsyncSandbox as AsyncSandbox
-    from envbuild._build import BuiltImage as BuiltImage
-    from envbuild._build import build as build
-    from envbuild._command import Command as Command
-    from envbuild._command import Output as Output
-    from envbuild._command import Result as Result
-    from envbuild._drift import Drift as Drift
-    from envbuild._files import FileInfo as FileInfo
-    from envbuild._lock import LockResult as LockResult
-    from envbuild._lock import lock as lock
-    from envbuild._pool import Pool as Pool
-    from envbuild._registry import PulledImage as PulledImage
-    from envbuild._registry import PushedImage as PushedImage
-    from envbuild._registry import pull as pull
-    from envbuild._registry import push as push
-    from envbuild._sandbox import Sandbox as Sandbox
-    from envbuild._sign import SignedImage as SignedImage
-    from envbuild._sign import resign as resign
-    from envbuild._sign import sign as sign
-    from envbuild._verify import verify as verify
+    from envbuild._images.build import BuiltImage as BuiltImage
+    from envbuild._images.build import build as build
+    from envbuild._images.lock import LockResult as LockResult
+    from envbuild._images.lock import lock as lock
+    from envbuild._images.registry import PulledImage as PulledImage
+    from envbuild._images.registry import PushedImage as PushedImage
+    from envbuild._images.registry import pull as pull
+    from envbuild._images.registry import push as push
+    from envbuild._images.sign import SignedImage as SignedImage
+    from envbuild._images.sign import resign as resign
+    from envbuild._images.sign import sign as sign
+    from envbuild._images.verify import verify as verify
+    from envbuild._sandbox.asynchronous import AsyncCommand as AsyncCommand
+    from envbuild._sandbox.asynchronous import AsyncSandbox as AsyncSandbox
+    from envbuild._sandbox.command import Command as Command
+    from envbuild._sandbox.command import Output as Output
+    from envbuild._sandbox.command import Result as Result
+    from envbuild._sandbox.drift import Drift as Drift
+    from envbuild._sandbox.files import FileInfo as FileInfo
+    from envbuild._sandbox.pool import Pool as Pool
+    from envbuild._sandbox.sandbox import Sandbox as Sandbox
     from envbuild_attest.admission.verdict import AdmissionRefused as AdmissionRefused
     from envbuild_attest.admission.verdict import Reason as Reason
     from envbuild_attest.admission.verdict import Verdict as Verdict
@@ -39,17 +39,17 @@ if TYPE_CHECKING:
     from envbuild_runtime.workspace.changes.writeback import ConflictError as ConflictError
 
 _EXPORTS = {
-    "envbuild._async": ("AsyncCommand", "AsyncSandbox"),
-    "envbuild._build": ("BuiltImage", "build"),
-    "envbuild._command": ("Command", "Output", "Result"),
-    "envbuild._drift": ("Drift",),
-    "envbuild._files": ("FileInfo",),
-    "envbuild._lock": ("LockResult", "lock"),
-    "envbuild._pool": ("Pool",),
-    "envbuild._registry": ("PulledImage", "PushedImage", "pull", "push"),
-    "envbuild._sandbox": ("Sandbox",),
-    "envbuild._sign": ("SignedImage", "resign", "sign"),
-    "envbuild._verify": ("verify",),
+    "envbuild._sandbox.asynchronous": ("AsyncCommand", "AsyncSandbox"),
+    "envbuild._images.build": ("BuiltImage", "build"),
+    "envbuild._sandbox.command": ("Command", "Output", "Result"),
+    "envbuild._sandbox.drift": ("Drift",),
+    "envbuild._sandbox.files": ("FileInfo",),
+    "envbuild._images.lock": ("LockResult", "lock"),
+    "envbuild._sandbox.pool": ("Pool",),
+    "envbuild._images.registry": ("PulledImage", "PushedImage", "pull", "push"),
+    "envbuild._sandbox.sandbox": ("Sandbox",),
+    "envbuild._images.sign": ("SignedImage", "resign", "sign"),
+    "envbuild._images.verify": ("verify",),
     "envbuild_attest.admission.verdict": ("AdmissionRefused", "Reason", "Verdict"),
     "envbuild_core.errors": ("EnvbuildError", "InputError"),
     "envbuild_runtime.workspace.changes.changeset": ("Changes",),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._build import build
+from envbuild._images.build import build
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
 from envbuild_builder.spec.loading import find_specs

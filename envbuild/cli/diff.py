@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from envbuild._refs import locate
+from envbuild._images.refs import locate
 from envbuild.cli import output
 from envbuild.cli.options import REF_HELP, Json
 from envbuild_attest.admission.inventory import live_inventory

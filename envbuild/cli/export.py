@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from envbuild._export import export
-from envbuild._refs import locate
+from envbuild._images.export import export
+from envbuild._images.refs import locate
 from envbuild.cli import output
 from envbuild.cli.options import Json, Ref
 from envbuild_core.home import Home
@@ -28,7 +28,7 @@ def command(
     home = Home.current()
     add_sources = None
     if sources:
-        from envbuild._build import export_sources
+        from envbuild._images.build import export_sources
 
         add_sources = export_sources
     digest = export(locate(ref, home), folder, home, sources=add_sources)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._gc import collect
+from envbuild._host.gc import collect
 from envbuild.cli import output
 from envbuild.cli.options import Json
 from envbuild_core.home import Home

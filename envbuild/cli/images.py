@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from envbuild._registry_ref import RegistryRef
+from envbuild._images.registry_ref import RegistryRef
 from envbuild.cli import output
 from envbuild.cli.options import Json
 from envbuild_core.digests import short

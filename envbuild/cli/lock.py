@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._lock import LockResult, lock_all
+from envbuild._images.lock import LockResult, lock_all
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
 from envbuild_builder.spec.loading import find_specs

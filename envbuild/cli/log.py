@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._history import Record, parse_time, search
+from envbuild._host.history import Record, parse_time, search
 from envbuild.cli import output
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import short

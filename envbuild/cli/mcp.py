@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from envbuild._refs import DEFAULT_REF
-from envbuild._sandbox import Sandbox
+from envbuild._images.refs import DEFAULT_REF
+from envbuild._sandbox.sandbox import Sandbox
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
@@ -40,7 +40,7 @@ def command(
     envbuild mcp coding-agent --workspace . --allow-host @pypi
     ```
     """
-    from envbuild._mcp import serve
+    from envbuild.integrations.mcp import serve
 
     box = Sandbox(
         ref,

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._registry import pull
+from envbuild._images.registry import pull
 from envbuild.cli import output
 from envbuild.cli.options import Json
 

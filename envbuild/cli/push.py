@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._registry import push
+from envbuild._images.registry import push
 from envbuild.cli import output
 from envbuild.cli.options import Json, Ref
 

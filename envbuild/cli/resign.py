@@ -1,5 +1,5 @@
-from envbuild._refs import DEFAULT_REF
-from envbuild._sign import resign_image
+from envbuild._images.refs import DEFAULT_REF
+from envbuild._images.sign import resign_image
 from envbuild.cli import output
 from envbuild.cli.options import Json, PolicyFile, Ref
 from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from envbuild._command import exit_code
-from envbuild._launch import Launched, new_sandbox_id
-from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF, parse_ref
-from envbuild._sandbox import Sandbox
+from envbuild._images.refs import DEFAULT_REF, parse_ref
+from envbuild._sandbox.command import exit_code
+from envbuild._sandbox.launch import Launched, new_sandbox_id
+from envbuild._sandbox.options import SandboxOptions, Setup
+from envbuild._sandbox.sandbox import Sandbox
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref

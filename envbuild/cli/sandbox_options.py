@@ -9,7 +9,7 @@ from envbuild.cli import output
 from envbuild_core.errors import InputError
 
 if TYPE_CHECKING:
-    from envbuild._sandbox import Sandbox
+    from envbuild._sandbox.sandbox import Sandbox
 
 Workspace = Annotated[
     list[Path] | None,

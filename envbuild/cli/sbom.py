@@ -1,5 +1,5 @@
-from envbuild._refs import DEFAULT_REF, parse_ref
-from envbuild._sbom import signed_sbom
+from envbuild._images.refs import DEFAULT_REF, parse_ref
+from envbuild._images.sbom import signed_sbom
 from envbuild.cli.components import Format, print_sbom
 from envbuild.cli.options import Json, PolicyFile, Ref
 from envbuild_attest.policy.model import load_policy

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild._sign import sign_specs
+from envbuild._images.sign import sign_specs
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
 from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from envbuild._refs import DEFAULT_REF
-from envbuild._verify import verify
+from envbuild._images.refs import DEFAULT_REF
+from envbuild._images.verify import verify
 from envbuild.cli import output
 from envbuild.cli.options import Json, PolicyFile, Ref
 from envbuild_attest.admission import AdmissionRefused, Verdict

@@ -3,7 +3,7 @@
 import pytest
 from support.commands import envbuild
 
-from envbuild._refs import parse_ref
+from envbuild._images.refs import parse_ref
 from envbuild_attest.admission import admit
 from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from envbuild._history import search
+from envbuild._host.history import search
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.parsing.units import timestamp
 

@@ -12,8 +12,8 @@ from support.pickles import zipped
 from support.signing import store_image
 
 from envbuild import lock, verify
-from envbuild._claims import claimed_sboms
-from envbuild._gc import collect
+from envbuild._host.gc import collect
+from envbuild._images.claims import claimed_sboms
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.importer import import_dumps
 from envbuild_builder.fetch.downloads import downloads_folder

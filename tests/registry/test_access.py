@@ -11,8 +11,8 @@ import jwt
 import pytest
 from support.registry import PASSWORD, USER, Reply, running_registry, serving, sign_in
 
-from envbuild._registry import pull, push
-from envbuild._verify import verify
+from envbuild._images.registry import pull, push
+from envbuild._images.verify import verify
 from envbuild_core.errors import InputError, NetworkError
 from envbuild_core.net.registry import connection
 from envbuild_core.net.registry.credentials import Credential, find_credential

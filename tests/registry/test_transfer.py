@@ -14,9 +14,9 @@ from support.peers import cosign, offline_environment
 from support.registry import Reply, serving, sign_in
 from support.signing import make_key, reason_codes, sign_folder, store_image, write_policy
 
-from envbuild._registry import pull, push
-from envbuild._sign import resign
-from envbuild._verify import verify
+from envbuild._images.registry import pull, push
+from envbuild._images.sign import resign
+from envbuild._images.verify import verify
 from envbuild_attest.evidence.trust import TRUSTED_ROOT, shipped
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import DigestMismatchError, InputError, MalformedError, NetworkError

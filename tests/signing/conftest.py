@@ -6,7 +6,7 @@ from support.images import make_image
 from support.signing import build_record, make_key, store_image
 from support.sigstore import running_sigstore
 
-from envbuild._sign import sign_image
+from envbuild._images.sign import sign_image
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_builder.build.records import all_records
 from envbuild_core.home import Home

@@ -6,7 +6,8 @@ import pytest
 from support.commands import envbuild
 from support.signing import make_key, sign_folder
 
-from envbuild import EnvbuildError, _sign, resign, verify
+from envbuild import EnvbuildError, resign, verify
+from envbuild._images import sign
 from envbuild_core.image.attestations import read_attestations
 from envbuild_core.image.store import Store
 
@@ -55,8 +56,8 @@ def test_resign_signs_the_correction(host, corrected):
 
 
 def test_a_signature_that_fails_its_own_check_is_stored_nowhere(host, corrected, monkeypatch):
-    false, new, endorse = read_attestations(corrected)[0], make_key(host.folder), _sign.endorse
-    monkeypatch.setattr(_sign, "endorse", lambda _, signatory: endorse(false, signatory))
+    false, new, endorse = read_attestations(corrected)[0], make_key(host.folder), sign.endorse
+    monkeypatch.setattr(sign, "endorse", lambda _, signatory: endorse(false, signatory))
     with pytest.raises(EnvbuildError, match="does not pass its own new signature"):
         resign(corrected, key=new.private)
     assert not [*corrected.rglob(new.id), *Store(host.home).root.rglob(new.id)]

@@ -15,8 +15,8 @@ from support.signing import predicate, reason_codes
 from support.sigstore import IDENTITY, ISSUER, REF, REPOSITORY, identity_token, running_sigstore
 from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 
-from envbuild._sign import resign
-from envbuild._verify import verify
+from envbuild._images.sign import resign
+from envbuild._images.verify import verify
 from envbuild_attest.evidence.trust import trust_root
 from envbuild_attest.signing.trust_update import repository, update_trust_root
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError

@@ -14,7 +14,7 @@ from support.commands import ENVBUILD, envbuild, envbuild_json
 from support.peers import cosign
 from support.signing import Key, scanned_sbom, sign_folder, write_policy
 
-from envbuild._verify import verify
+from envbuild._images.verify import verify
 from envbuild_attest.evidence.keys import PublicKey, load_public_key
 from envbuild_attest.evidence.trust import TRUSTED_ROOT, shipped
 from envbuild_attest.signing.private_keys import PrivateKey, load_private_key, write_key_pair

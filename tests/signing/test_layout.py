@@ -12,8 +12,8 @@ from securesystemslib.signer import CryptoSigner
 from support.images import flip, make_image
 from support.signing import reason_codes, sign_folder, write_policy
 
-from envbuild._export import export
-from envbuild._verify import verify
+from envbuild._images.export import export
+from envbuild._images.verify import verify
 from envbuild_attest.evidence.layout import make_layout
 from envbuild_attest.signing import attest
 

@@ -10,8 +10,8 @@ from support.faults import FAULTS, run_with_fault
 from support.images import flip
 from support.signing import make_key, reason_codes, sign_folder, write_policy
 
-from envbuild._sign import resign
-from envbuild._verify import verify
+from envbuild._images.sign import resign
+from envbuild._images.verify import verify
 from envbuild_attest.admission import AdmissionRefused
 from envbuild_attest.evidence.bundles import read_bundle
 from envbuild_attest.signing.private_keys import PrivateKey

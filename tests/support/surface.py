@@ -5,8 +5,8 @@ import inspect
 import typer
 
 import envbuild
-from envbuild._options import SandboxOptions
-from envbuild._sandbox import CommandOptions
+from envbuild._sandbox.options import SandboxOptions
+from envbuild._sandbox.sandbox import CommandOptions
 from envbuild.cli import app
 
 INTERNAL = {

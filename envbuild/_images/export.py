@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from envbuild._claims import claimed_sboms
-from envbuild._sbom import true_sbom
+from envbuild._images.claims import claimed_sboms
+from envbuild._images.sbom import true_sbom
 from envbuild_attest.admission.source import Source
 from envbuild_attest.evidence.statements import sbom_copy
 from envbuild_core import progress

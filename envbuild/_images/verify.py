@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from envbuild._refs import DEFAULT_REF, Reference, parse_ref, settle_name
+from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref, settle_name
 from envbuild_attest.admission import Candidate, Verdict, examine
 from envbuild_attest.policy.model import Policy, load_policy
 from envbuild_core.audit.log import AuditLog

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild._claims import claimed_predicates
+from envbuild._images.claims import claimed_predicates
 from envbuild_attest.admission import AskedName, Candidate
 from envbuild_attest.evidence.statements import PROVENANCE_TYPE
 from envbuild_builder.build.records import all_records, find_record

@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from envbuild._options import Setup
-from envbuild._refs import ImageRef, settle_name
+from envbuild._images.refs import ImageRef, settle_name
+from envbuild._sandbox.options import Setup
 from envbuild_attest.admission import Admitted, Candidate, admit
 from envbuild_attest.admission.rules import SandboxRequest
 from envbuild_attest.policy.model import load_policy

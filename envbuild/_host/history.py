@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuild._claims import claimed_sboms
-from envbuild._refs import locate
+from envbuild._images.claims import claimed_sboms
+from envbuild._images.refs import locate
 from envbuild_attest.policy.purls import PackagePattern
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from envbuild._claims import claimed_sboms
-from envbuild._verify import rehearse
+from envbuild._images.claims import claimed_sboms
+from envbuild._images.verify import rehearse
 from envbuild_attest.admission import Candidate
 from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.policy.model import Policy

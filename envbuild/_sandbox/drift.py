@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild._launch import Launched
+from envbuild._sandbox.launch import Launched
 from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.difference import KINDS, Change, Difference, difference
 from envbuild_attest.scan.erofs import ErofsTree

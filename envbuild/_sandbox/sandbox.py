@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
-from envbuild import _files
-from envbuild._command import Command, Output, Result, Streamed, exit_code
-from envbuild._launch import Launched, new_sandbox_id
-from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF, Reference, parse_ref
+from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref
+from envbuild._sandbox import files
+from envbuild._sandbox.command import Command, Output, Result, Streamed, exit_code
+from envbuild._sandbox.launch import Launched, new_sandbox_id
+from envbuild._sandbox.options import SandboxOptions, Setup
 from envbuild_attest.admission import Verdict
 from envbuild_core import limits, progress
 from envbuild_core.audit.log import AuditLog
@@ -22,7 +22,7 @@ from envbuild_runtime.agent.machine import BASE_ENV, Process
 from envbuild_runtime.egress.proxy import Egress
 
 if TYPE_CHECKING:
-    from envbuild._drift import Drift
+    from envbuild._sandbox.drift import Drift
     from envbuild_runtime.workspace.changes.changeset import Changes
     from envbuild_runtime.workspace.session import Workspace
 
@@ -132,19 +132,19 @@ class Sandbox:
     def read_file(self, path: str, *, max_bytes: int = limits.MAX_RESULT_BYTES) -> bytes:
         """A relative path starts at /workspace."""
         self._log_file("read", path)
-        return _files.read_file(self._machine, path, max_bytes)
+        return files.read_file(self._machine, path, max_bytes)
 
     def write_file(self, path: str, data: bytes | str) -> None:
         """Folders are made as needed, and a file that exists keeps its mode."""
         content = data.encode() if isinstance(data, str) else data
         self._log_file("write", path, bytes=len(content))
-        _files.write_file(self._machine, path, content, limits.MAX_RESULT_BYTES)
+        files.write_file(self._machine, path, content, limits.MAX_RESULT_BYTES)
         if self._workspace:
             self._workspace.save_soon()
 
-    def list_files(self, path: str = ".") -> list[_files.FileInfo]:
+    def list_files(self, path: str = ".") -> list[files.FileInfo]:
         self._log_file("list", path)
-        return _files.list_files(self._machine, path, limits.MAX_RESULT_BYTES)
+        return files.list_files(self._machine, path, limits.MAX_RESULT_BYTES)
 
     def changes(self) -> "Changes":
         """What differs in /workspace since it was copied in, or last applied."""
@@ -166,7 +166,7 @@ class Sandbox:
 
     def drift(self) -> "Drift":
         """The packages and models added, changed or removed since boot, as the guest reports its files."""
-        from envbuild._drift import measure_drift
+        from envbuild._sandbox.drift import measure_drift
 
         drift = measure_drift(self._launched, self._home, self._copied_in)
         self._log.record("drift", installed=drift.installed, summary=drift.summary)
@@ -197,7 +197,7 @@ class Sandbox:
         process = self._machine.spawn(
             argv,
             env=_merged(self._env, options.get("env", {})),
-            cwd=_files.absolute(options.get("cwd", ".")),
+            cwd=files.absolute(options.get("cwd", ".")),
             terminal=terminal,
             timeout=options.get("timeout", self._setup.timeout),
         )
@@ -228,7 +228,7 @@ class Sandbox:
     def _log_file(self, operation: str, path: str, **details: object) -> None:
         """Logged before the file is touched, so that no attempt goes unlogged."""
         self._machine.check_process()
-        self._log.record(f"file-{operation}", path=_files.absolute(path), **details)
+        self._log.record(f"file-{operation}", path=files.absolute(path), **details)
 
     def _close(self, *, discard: bool, apply: bool) -> None:
         if self._machine.is_inherited:

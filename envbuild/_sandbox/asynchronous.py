@@ -7,18 +7,18 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from envbuild._command import Command, Output, Result, Streamed
-from envbuild._files import FileInfo
-from envbuild._options import SandboxOptions
-from envbuild._pool import Pool
-from envbuild._refs import DEFAULT_REF, Reference
-from envbuild._sandbox import Arguments, CommandOptions, Sandbox
+from envbuild._images.refs import DEFAULT_REF, Reference
+from envbuild._sandbox.command import Command, Output, Result, Streamed
+from envbuild._sandbox.files import FileInfo
+from envbuild._sandbox.options import SandboxOptions
+from envbuild._sandbox.pool import Pool
+from envbuild._sandbox.sandbox import Arguments, CommandOptions, Sandbox
 from envbuild_attest.admission import Verdict
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 
 if TYPE_CHECKING:
-    from envbuild._drift import Drift
+    from envbuild._sandbox.drift import Drift
     from envbuild_runtime.workspace.changes.changeset import Changes
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from envbuild._async import AsyncSandbox
-from envbuild._files import FileInfo
-from envbuild._sandbox import Sandbox
+from envbuild._sandbox.asynchronous import AsyncSandbox
+from envbuild._sandbox.files import FileInfo
+from envbuild._sandbox.sandbox import Sandbox
 from envbuild_core import __version__, limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_runtime.workspace.changes.patch import joined

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from envbuild._export import export
-from envbuild._refs import Reference, parse_ref
-from envbuild._verify import rehearse
+from envbuild._images.export import export
+from envbuild._images.refs import Reference, parse_ref
+from envbuild._images.verify import rehearse
 from envbuild_attest.admission import Candidate, admit
 from envbuild_attest.admission.inventory import live_inventory
 from envbuild_attest.evidence.verify import Signer
@@ -33,7 +33,7 @@ from envbuild_core.image.store import Store
 from envbuild_core.text import count
 
 if TYPE_CHECKING:
-    from envbuild._build import BuiltImage
+    from envbuild._images.build import BuiltImage
 
 PathLike = str | os.PathLike[str]
 
@@ -96,7 +96,7 @@ def sign_specs(
     specs: list[Path], options: SigningOptions, *, trust_cache: bool, out: Path | None
 ) -> Iterator[SignedImage]:
     """Sign each spec in turn. Several are exported to folders of their names under `out`."""
-    from envbuild._build import build
+    from envbuild._images.build import build
     from envbuild_builder.lock.file import read_fitting_lock
 
     home = Home.current()

@@ -3,8 +3,8 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from envbuild import _refs
-from envbuild._registry_ref import RegistryRef
+from envbuild._images import refs
+from envbuild._images.registry_ref import RegistryRef
 from envbuild_attest.admission import AskedName
 from envbuild_attest.admission.source import Source
 from envbuild_core import progress
@@ -33,13 +33,13 @@ class PulledImage:
     """None when the image's own name already means an image from elsewhere."""
 
 
-def push(ref: _refs.Reference, target: str) -> PushedImage:
+def push(ref: refs.Reference, target: str) -> PushedImage:
     """Push an image with its attestations to `oci://registry/repository:tag`."""
     from envbuild_core.net.registry.transfer import push_image
 
     reference = Reference.parse(target)
     home = Home.current()
-    folder = _refs.locate(ref, home)
+    folder = refs.locate(ref, home)
     with closing(Source(folder, home)) as source, Image(folder) as image:
         if not source.attestations:
             progress.warn("the image is not signed, so no host will admit it")

@@ -75,7 +75,7 @@ class ExportRef:
 def parse_ref(ref: Reference) -> ImageRef:
     """Decide what kind of reference `ref` is. Registries' and specs' code is imported only when it is needed."""
     if isinstance(ref, str) and ref.startswith("oci://"):
-        from envbuild._registry_ref import RegistryRef
+        from envbuild._images.registry_ref import RegistryRef
 
         return RegistryRef.parse(ref)
     if isinstance(ref, str) and ref.startswith("sha256:"):
@@ -88,7 +88,7 @@ def parse_ref(ref: Reference) -> ImageRef:
         return ExportRef(path.absolute())
     for spec in (path, path / DEFAULT_REF):
         if spec.is_file():
-            from envbuild._spec_ref import SpecRef
+            from envbuild._images.spec_ref import SpecRef
 
             return SpecRef(spec.absolute())
     if path.is_dir():

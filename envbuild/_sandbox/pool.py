@@ -5,10 +5,10 @@ import threading
 from collections import deque
 from typing import Self, Unpack
 
-from envbuild._launch import Launched, new_sandbox_id
-from envbuild._options import SandboxOptions, Setup
-from envbuild._refs import DEFAULT_REF, Reference, parse_ref
-from envbuild._sandbox import Sandbox, check_before_launch
+from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref
+from envbuild._sandbox.launch import Launched, new_sandbox_id
+from envbuild._sandbox.options import SandboxOptions, Setup
+from envbuild._sandbox.sandbox import Sandbox, check_before_launch
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import EnvbuildError, InputError

@@ -1,0 +1,1 @@
+"""Looking after the host: freeing space and searching the audit log."""

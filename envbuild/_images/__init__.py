@@ -1,0 +1,1 @@
+"""Locking, building, signing, verifying and moving images."""

@@ -1,0 +1,1 @@
+"""The classes through which a program uses a sandbox. Start with `sandbox.py`."""

@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks. Each uses only the public API."""
