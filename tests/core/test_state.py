@@ -3,7 +3,7 @@
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from support.images import make_image
+from support.samples.images import make_image
 
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import MalformedError, UnsupportedFormatError

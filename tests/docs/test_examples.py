@@ -11,10 +11,10 @@ import pytest
 from support.commands import ENVBUILD, ROOT, envbuild_json
 from support.docs import PAGES, blocks
 from support.hosts import advisory
-from support.images import flip, write_tree
 from support.peers import offline_environment
-from support.pickles import zipped
-from support.registry import running_registry
+from support.samples.images import flip, write_tree
+from support.samples.pickles import zipped
+from support.servers.registry import running_registry
 from support.signing import make_key
 
 README = PAGES[0]

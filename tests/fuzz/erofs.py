@@ -13,8 +13,8 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest"]):
-    from support.erofs import mkfs, read_all
-    from support.images import write_tree
+    from support.samples.erofs import mkfs, read_all
+    from support.samples.images import write_tree
 
     from envbuild_core.errors import EnvbuildError
 

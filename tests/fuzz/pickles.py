@@ -22,7 +22,7 @@ import zstandard
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest"]):
-    from support.pickles import dangerous, harmless, look, tarred, zipped
+    from support.samples.pickles import dangerous, harmless, look, tarred, zipped
 
 
 def check(data):

@@ -1,6 +1,6 @@
 """Fuzzes write-back with a guest that lies. Run it as `python tests/fuzz/writeback.py -max_total_time=120`.
 
-It needs atheris. tests/workspace/test_lying_guest.py runs the same checks on seeded input.
+It needs atheris. tests/runtime/workspace/test_lying_guest.py runs the same checks on seeded input.
 """
 
 import logging

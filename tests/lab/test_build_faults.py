@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.commands import ENVBUILD, envbuild, envbuild_json
 from support.faults import changes_a_file, run_with_fault
-from support.images import write_tree
+from support.samples.images import write_tree
 
 from envbuild import Sandbox, build
 from envbuild_builder.fetch.downloads import downloads_folder

@@ -6,7 +6,7 @@ import zipfile
 from envbuild import verify
 from envbuild_core.audit.log import AuditLog
 from support.commands import envbuild
-from support.images import make_image
+from support.samples.images import make_image
 from support.signing import make_key, sign_folder, write_policy
 
 HIGH = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:N/I:N/A:H"

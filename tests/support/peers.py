@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from support.registry import Reply, serving
+from support.servers.registry import Reply, serving
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Keys and attestations for the small images of `support.images`, made in this process."""
+"""Keys and attestations for the small images of `support.samples.images`, made in this process."""
 
 import shutil
 from dataclasses import dataclass

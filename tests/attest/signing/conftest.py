@@ -1,0 +1,75 @@
+import os
+import shutil
+
+import pytest
+from support.samples.images import make_image
+from support.servers.sigstore import running_sigstore
+from support.signing import build_record, make_key, store_image
+
+from envbuild._images.sign import sign_image
+from envbuild_attest.signing.choice import SigningOptions, choose_signatory
+from envbuild_builder.build.records import all_records
+from envbuild_core.home import Home
+from envbuild_core.image.folder import IMAGE_FILES
+from envbuild_core.image.store import Store
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "sigstore" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def unsigned(tmp_path_factory, peer):
+    folder = tmp_path_factory.mktemp("unsigned") / "small"
+    make_image(folder, peer)
+    return folder
+
+
+@pytest.fixture
+def image(unsigned, tmp_path):
+    """The folder of a small unsigned image."""
+    return shutil.copytree(unsigned, tmp_path / "image")
+
+
+@pytest.fixture
+def key(tmp_path):
+    return make_key(tmp_path)
+
+
+@pytest.fixture
+def sign_small(unsigned):
+    """Does what `sign` does after the build, to the small image, in the current home."""
+
+    def sign(*, expected=(), **options):
+        home = Home.current()
+        digest = store_image(unsigned, home)
+        with Store(home).open(digest) as stored, choose_signatory(SigningOptions(**options), home) as signatory:
+            return sign_image(digest, build_record(stored), list(expected), signatory, home)
+
+    return sign
+
+
+@pytest.fixture(scope="session")
+def sigstore(tmp_path_factory, peer):
+    with running_sigstore(tmp_path_factory.mktemp("sigstore"), peer) as running:
+        yield running
+
+
+@pytest.fixture
+def built(workshop, base_image, home, tmp_path):
+    """A folder with the reference image's spec and lock, which the current home has built but not signed."""
+    shared = Store(Home.at(workshop.home))
+    digest = shared.resolve(base_image).digest
+    folder = Store(home).folder(digest)
+    folder.mkdir(parents=True)
+    for name in IMAGE_FILES:
+        try:
+            os.link(shared.folder(digest) / name, folder / name)
+        except OSError:
+            shutil.copy2(shared.folder(digest) / name, folder / name)
+    for record in all_records(shared.home):
+        record.save(home)
+    return shutil.copytree(workshop.spec(base_image).parent, tmp_path / "project")

@@ -1,0 +1,272 @@
+"""Keyless signing against a Sigstore on loopback, and the trust root's update from a TUF repository there."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import pytest
+from securesystemslib.signer import CryptoSigner
+from support.commands import envbuild, envbuild_json
+from support.peers import cosign
+from support.servers.registry import Reply, serving
+from support.servers.sigstore import IDENTITY, ISSUER, REF, REPOSITORY, identity_token, running_sigstore
+from support.signing import predicate, reason_codes
+from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
+
+from envbuild._images.sign import resign
+from envbuild._images.verify import verify
+from envbuild_attest.evidence.trust import trust_root
+from envbuild_attest.signing.trust_update import repository, update_trust_root
+from envbuild_core.errors import EnvbuildError, InputError, NetworkError
+from envbuild_core.image.store import Store
+
+BROWSER = "import sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(sys.argv[1]).read()"
+
+
+@pytest.fixture
+def sign_keyless(sign_small, sigstore):
+    return lambda **claims: sign_small(identity_token=identity_token(**claims), trust_config=sigstore.trust_config)
+
+
+def edited_config(sigstore, path, **services):
+    config = json.loads(sigstore.trust_config.read_text())
+    for name, url in services.items():
+        config["signingConfig"][name] = [config["signingConfig"]["caUrls"][0] | {"url": url}]
+    path.write_text(json.dumps(config))
+    return path
+
+
+def github_job(token_service):
+    return {
+        "GITHUB_ACTIONS": "true",
+        "ACTIONS_ID_TOKEN_REQUEST_URL": f"{token_service.url}/token?api-version=2",
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "the-job's-secret",
+        "GITHUB_SERVER_URL": "https://ci.example.com",
+        "GITHUB_WORKFLOW_REF": f"{REPOSITORY}/images.yml@{REF}",
+        "GITHUB_REPOSITORY": REPOSITORY,
+        "GITHUB_RUN_ID": "7",
+        "GITHUB_RUN_ATTEMPT": "1",
+    }
+
+
+class TufRepository:
+    def __init__(self):
+        self.signer, self.version, self.files = CryptoSigner.generate_ecdsa(), 0, {}
+        root = Root(expires=datetime.now(UTC) + timedelta(days=1), consistent_snapshot=False)
+        for role in ("root", "targets", "snapshot", "timestamp"):
+            root.add_key(self.signer.public_key, role)
+        self.root = self._signed(root)
+
+    def publish(self, targets):
+        self.version += 1
+        common = {"version": self.version, "expires": datetime.now(UTC) + timedelta(days=1)}
+        listed = {name: TargetFile.from_data(name, data) for name, data in targets.items()}
+        self.files = {
+            "/targets.json": self._signed(Targets(targets=listed, **common)),
+            "/snapshot.json": self._signed(Snapshot(meta={"targets.json": MetaFile(self.version)}, **common)),
+            "/timestamp.json": self._signed(Timestamp(snapshot_meta=MetaFile(self.version), **common)),
+            **{f"/targets/{name}": data for name, data in targets.items()},
+        }
+
+    def answer(self, request):
+        return Reply(200, self.files[request.path]) if request.path in self.files else Reply(404)
+
+    def _signed(self, content):
+        metadata = Metadata(content)
+        metadata.sign(self.signer)
+        return metadata.to_bytes()
+
+
+def test_a_ci_job_signs_keyless_and_the_image_verifies_boots_and_passes_cosign(built, sigstore, home, tmp_path, peer):
+    sigstore.policy(home.policy)
+    with serving(lambda request: Reply(200, json.dumps({"value": identity_token()}).encode())) as tokens:
+        result = envbuild("sign", "--trust-config", sigstore.trust_config, cwd=built, env=github_job(tokens))
+    (request,) = tokens.requests
+    assert "audience=sigstore" in request.path
+    assert "warning" not in result.stderr
+    assert not home.keys.exists()
+
+    (signer,) = envbuild_json("verify", "base")["signers"]
+    assert signer | {"id": ""} == {
+        "id": "",
+        "issuer": ISSUER,
+        "identity": IDENTITY,
+        "repository": REPOSITORY,
+        "ref": REF,
+    }
+    assert envbuild("run", "base", "--", "id", "-u").stdout == "1000\n"
+
+    image = Store(home).folder(result.stdout.strip())
+    folder = image / "attestations" / signer["id"]
+    run = predicate(folder)["runDetails"]
+    assert run["builder"]["id"] == IDENTITY
+    assert run["metadata"]["invocationId"] == f"https://ci.example.com/{REPOSITORY}/actions/runs/7/attempts/1"
+    who = ("--certificate-identity", IDENTITY, "--certificate-oidc-issuer", ISSUER)
+    for name, kind in (("provenance", "slsaprovenance1"), ("sbom", "cyclonedx")):
+        how = ("--trusted-root", sigstore.trust_root, "--use-signed-timestamps", "--type", kind)
+        what = ("--bundle", folder / f"{name}.sigstore.json", image / "manifest.json")
+        cosign(peer, "verify-blob-attestation", *who, *how, *what, cwd=tmp_path)
+
+
+def test_a_wrong_identity_issuer_repository_ref_or_trust_root_is_refused(sign_keyless, sigstore, home, tmp_path, peer):
+    sigstore.policy(home.policy)
+    assert sign_keyless().warnings == ()
+    assert verify("small", deep=True).admitted
+    for claim, value in {"identity": IDENTITY, "issuer": ISSUER, "repository": REPOSITORY, "ref": REF}.items():
+        for wrong in (value + "x", value[:-1]):
+            policy = sigstore.policy(tmp_path / "policy.toml", **{claim: wrong})
+            assert reason_codes(verify("small", policy=policy)) == {"untrusted-signer"}, wrong
+
+    with running_sigstore(tmp_path, peer) as other:
+        assert reason_codes(verify("small", policy=other.policy(policy))) == {"untrusted-signer"}
+    mixed = json.loads(sigstore.trust_root.read_text())
+    mixed["tlogs"] = json.loads(other.trust_root.read_text())["tlogs"]
+    other.trust_root.write_text(json.dumps(mixed))
+    assert reason_codes(verify("small", policy=policy)) == {"bad-signature"}
+    policy.write_text(f'[[signers]]\nissuer = "{ISSUER}"\nidentity = "{IDENTITY}"\n')
+    assert reason_codes(verify("small", policy=policy)) == {"untrusted-signer"}
+
+
+def test_one_identity_replaces_its_own_attestation_and_no_other(sign_keyless, sign_small, home):
+    first = sign_keyless()
+    assert sign_keyless().signer == first.signer
+    others = [sign_keyless(identity=IDENTITY + "2"), sign_keyless(iss=ISSUER + "2"), sign_small()]
+    held = sorted(attestation.folder for attestation in Store(home).attestations(first.digest))
+    assert held == sorted({each.signer.id for each in [first, *others]})
+    assert len(held) == 4
+
+
+def test_resign_moves_an_image_from_a_key_to_an_identity(sign_small, sigstore, tmp_path):
+    sign_small()
+    (tmp_path / "token").write_text(identity_token() + "\n")
+    resign("small", identity_token=str(tmp_path / "token"), trust_config=sigstore.trust_config)
+    assert verify("small", policy=sigstore.policy(tmp_path / "policy.toml"), deep=True).admitted
+
+
+def test_the_user_is_told_before_anything_is_sent(sign_small, sigstore, tmp_path, caplog):
+    told = []
+
+    def refuse(request):
+        told.append("transparency log" in caplog.text)
+        return Reply(400, b'{"message": "this issuer is unknown"}')
+
+    with serving(refuse) as fulcio, caplog.at_level(logging.INFO, "envbuild"):
+        config = edited_config(sigstore, tmp_path / "config.json", caUrls=fulcio.url)
+        with pytest.raises(NetworkError, match="this issuer is unknown"):
+            sign_small(identity_token=identity_token(), trust_config=config)
+    assert told == [True]
+    assert reason_codes(verify("small")) == {"unsigned"}
+
+
+def test_a_missing_timestamp_is_a_warning_and_a_missing_log_an_error(sign_small, sigstore, tmp_path, caplog):
+    with serving(lambda request: Reply(404, b"{}")) as broken:
+        config = edited_config(sigstore, tmp_path / "config.json", rekorTlogUrls=broken.url)
+        with pytest.raises(NetworkError, match="keyless signing failed"):
+            sign_small(identity_token=identity_token(), trust_config=config)
+        sign_small(identity_token=identity_token(), trust_config=edited_config(sigstore, config, tsaUrls=broken.url))
+    assert any(record.name == "envbuild" and "timestamp" in record.message for record in caplog.records)
+
+
+def test_a_useless_token_or_configuration_is_explained(sign_small, sigstore, monkeypatch):
+    for token in ("", "not.a.token", identity_token(exp=1), identity_token(aud="other")):
+        with pytest.raises(InputError, match="identity token cannot be used") as caught:
+            sign_small(identity_token=token, trust_config=sigstore.trust_config)
+        assert not token or token not in str(caught.value)
+    with pytest.raises(InputError, match="not a usable Sigstore trust configuration"):
+        sign_small(identity_token=identity_token(), trust_config=sigstore.trust_root)
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    with pytest.raises(InputError, match="id-token: write"):
+        sign_small(keyless=True, trust_config=sigstore.trust_config)
+    with serving(lambda request: Reply(403)) as tokens:
+        for name, value in github_job(tokens).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(NetworkError, match="GitHub Actions gave no identity token"):
+            sign_small(trust_config=sigstore.trust_config)
+
+
+@pytest.mark.parametrize(("variable", "program"), [("BUILDKITE", "buildkite-agent"), ("CIRCLECI", "circleci")])
+def test_other_ci_systems_are_asked_through_their_agents(
+    variable, program, sign_small, sigstore, tmp_path, monkeypatch
+):
+    (tmp_path / program).write_text(f"#!/bin/sh\necho {identity_token()}\n")
+    (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv(variable, "true")
+    assert sign_small(trust_config=sigstore.trust_config).signer.identity == IDENTITY
+
+
+def test_a_person_signs_in_with_a_browser(sign_small, sigstore, tmp_path):
+    def provider(request):
+        url = urlsplit(request.path)
+        if url.path == "/authorize":
+            query = {name: value for name, (value,) in parse_qs(url.query).items()}
+            back = f"{query['redirect_uri']}?{urlencode({'code': 'granted', 'state': query['state']})}"
+            return Reply(302, headers={"Location": back})
+        if url.path == "/token":
+            return Reply(
+                200, json.dumps({"access_token": b"code=granted" in request.body and identity_token()}).encode()
+            )
+        endpoints = {"authorization_endpoint": f"{issuer.url}/authorize", "token_endpoint": f"{issuer.url}/token"}
+        return Reply(200, json.dumps(endpoints).encode())
+
+    sign_small()
+    browser = tmp_path / "browser"
+    browser.write_text(f"#!/bin/sh\nexec '{sys.executable}' -c '{BROWSER}' \"$1\"\n")
+    browser.chmod(0o755)
+    with serving(provider) as issuer:
+        config = edited_config(sigstore, tmp_path / "config.json", oidcUrls=issuer.url)
+        command = ("resign", "small", "--keyless", "--trust-config", config)
+        nothing_else = {"PATH": str(tmp_path / "nothing"), "BROWSER": ""}
+        assert "--identity-token" in envbuild(*command, env=nothing_else, status=2).stderr
+        assert envbuild_json(*command, env=nothing_else | {"BROWSER": str(browser)})["signer"]["identity"] == IDENTITY
+
+
+def test_trust_update_pins_a_root_and_ci_then_signs_with_no_flag(sign_small, sigstore, home, tmp_path, monkeypatch):
+    config = json.loads(sigstore.trust_config.read_text())
+    tuf = TufRepository()
+    signing = json.dumps(config["signingConfig"]).encode()
+    tuf.publish({"trusted_root.json": sigstore.trust_root.read_bytes(), "signing_config.v0.2.json": signing})
+    (tmp_path / "root.json").write_bytes(tuf.root)
+    home.policy.write_text(f'[[signers]]\nissuer = "{ISSUER}"\nrepository = "{REPOSITORY}"\n')
+    with serving(tuf.answer) as server:
+        pinned = envbuild_json("trust", "update", "--url", server.url, "--root", tmp_path / "root.json")
+        assert pinned["changed"]
+        assert repository(home).url == server.url
+        monkeypatch.setenv("SIGSTORE_ID_TOKEN", identity_token())
+        assert sign_small().signer.identity == IDENTITY
+        assert not update_trust_root(home, repository(home))
+    assert envbuild("trust", "show").stdout == pinned["path"] + "\n"
+    assert verify("small").admitted
+
+
+def test_trust_update_keeps_the_old_root_unless_the_new_one_verifies(sigstore, home, tmp_path):
+    tuf, good = TufRepository(), sigstore.trust_root.read_bytes()
+    (tmp_path / "root.json").write_bytes(tuf.root)
+
+    def refused(problem):
+        with pytest.raises(EnvbuildError, match=problem):
+            update_trust_root(home, source)
+        assert trust_root(home).read_bytes() == good
+
+    with serving(tuf.answer) as server:
+        with pytest.raises(InputError, match="--root"):
+            repository(home, server.url)
+        source = repository(home, server.url, tmp_path / "root.json")
+        tuf.publish({"trusted_root.json": good + b" "})
+        older = tuf.files
+        tuf.publish({"trusted_root.json": good})
+        assert update_trust_root(home, source)
+
+        tuf.files["/targets/trusted_root.json"] = good.replace(b"sigstore.mock", b"sigstore.evil")
+        refused("does not verify")
+        tuf.files = older
+        refused("does not verify")
+        tuf.publish({"trusted_root.json": b"{}"})
+        refused("cannot be used")
+        tuf.signer = CryptoSigner.generate_ecdsa()
+        tuf.publish({"trusted_root.json": good + b"\n"})
+        refused("does not verify")
+        tuf.files = {}
+        refused("cannot reach")

@@ -1,0 +1,210 @@
+"""What code in a real guest cannot do, and what the host looks like meanwhile."""
+
+import errno
+import json
+import os
+import shutil
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+from support.guests import PATIENCE, eventually, output, python, qemus, run
+from support.samples.images import flip
+
+from envbuild_attest.admission import admit
+from envbuild_core import limits
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.errors import DigestMismatchError
+from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS
+from envbuild_core.limits import MIB
+from envbuild_runtime.agent import lockdown
+from envbuild_runtime.agent.machine import BASE_ENV, Resources
+
+
+def fields(status):
+    return {name: value.split() for name, _, value in (line.partition(":") for line in status.splitlines())}
+
+
+def test_a_command_has_no_privilege(machine):
+    status = fields(output(machine, ["cat", "/proc/self/status"]))
+    assert (status["Uid"], status["Gid"], status["Groups"]) == (["1000"] * 4, ["1000"] * 4, [])
+    assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+    assert {int(status[name][0], 16) for name in ("CapPrm", "CapEff", "CapInh", "CapAmb", "SigIgn", "SigBlk")} == {0}
+    assert output(machine, ["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]
+    assert all("nosuid" in line for line in output(machine, ["cat", "/proc/mounts"]).splitlines())
+
+
+def test_the_filter_refuses_mounting_rebooting_and_loading_modules(machine):
+    """The calls are made as root and with null arguments, so without the filter none would answer EPERM."""
+    source = """
+        import ctypes, json
+        libc = ctypes.CDLL(None, use_errno=True)
+        calls = dict(mount=165, unshare=272, reboot=169, bpf=321, io_uring=425, x32_getpid=0x40000027, getpid=39)
+        print(json.dumps({k: libc.syscall(n, 0, 0, 0, 0, 0) < 0 and ctypes.get_errno() for k, n in calls.items()}))
+    """
+    answers = json.loads(output(machine, python(source), user=0))
+    assert answers.pop("getpid") is False
+    assert set(answers.values()) == {errno.EPERM}
+
+
+def filter_answer(number, architecture=0xC000003E):
+    """Run the filter as the kernel would. A guest refuses to load modules anyway, so it cannot show this."""
+    program, at, value = list(struct.iter_unpack("<HBBI", lockdown.seccomp_filter())), 0, None
+    while True:
+        code, if_true, if_false, operand = program[at]
+        at += 1
+        if code == 0x06:
+            return operand
+        if code == 0x20:
+            value = {0: number, 4: architecture}[operand]
+        else:
+            at += if_true if {0x15: value == operand, 0x35: value >= operand}[code] else if_false
+
+
+def test_the_filter_itself_refuses_kernel_code_and_the_32_bit_interface():
+    refuse, allow = 0x00050000 | errno.EPERM, 0x7FFF0000
+    init_module, delete_module, kexec_load, finit_module, kexec_file_load, getpid = 175, 176, 246, 313, 320, 39
+    assert {filter_answer(n) for n in (init_module, delete_module, kexec_load, finit_module, kexec_file_load)} == {
+        refuse
+    }
+    assert (filter_answer(getpid), filter_answer(getpid, architecture=0x40000003)) == (allow, refuse)
+
+
+def test_the_kernel_is_locked_down(machine):
+    expected = {
+        "kernel/modules_disabled": "1",
+        "kernel/dmesg_restrict": "1",
+        "kernel/kptr_restrict": "2",
+        "user/max_user_namespaces": "0",
+        "fs/protected_hardlinks": "1",
+        "fs/protected_symlinks": "1",
+    }
+    values = output(machine, ["cat", *expected], cwd="/proc/sys", inspect=True).split()
+    assert dict(zip(expected, values, strict=True)) == expected
+
+
+def test_a_command_cannot_signal_or_impersonate_the_agent(machine):
+    source = """
+        import ctypes, glob, json, os
+        def denied(act, *arguments):
+            try:
+                act(*arguments)
+            except PermissionError:
+                return True
+            return False
+        [port], disks = glob.glob("/dev/vport*p1"), glob.glob("/dev/vd?")
+        mine = "/sys/fs/cgroup" + open("/proc/self/cgroup").read().strip()[3:]
+        paths = [port, *disks, "/dev/console", "/proc/1/mem", "/proc/1/fd/3", "/usr/lib/envbuild/guest/agent.py"]
+        paths += ["/usr/bin/python3", "/sys/fs/cgroup/cgroup.procs", "/sys/fs/cgroup/sandbox/pids.max"]
+        paths += [mine + "/cgroup.procs", "/run/envbuild/disk/upper/x", "/etc/ld.so.preload"]
+        result = {path: denied(os.open, path, os.O_WRONLY | os.O_CREAT) for path in paths}
+        result |= {"signal": denied(os.kill, 1, 9), "trace": ctypes.CDLL(None).ptrace(16, 1, 0, 0) == -1}
+        print(json.dumps(result))
+    """
+    for inspect in (False, True):
+        answers = json.loads(output(machine, python(source), inspect=inspect))
+        assert [name for name, denied in answers.items() if not denied] == []
+    run(machine, "kill -9 -1")
+    assert output(machine, "echo alive") == "alive"
+
+
+def test_inspect_reads_what_a_command_hid_and_cannot_be_traced(machine):
+    output(machine, "mkdir /tmp/hidden && echo secret >/tmp/hidden/file && chmod 0 /tmp/hidden")
+    assert run(machine, "cat /tmp/hidden/file").status == 1
+    assert output(machine, "id -u; cat /tmp/hidden/file", inspect=True) == "1000\nsecret"
+    inspector = machine.spawn(["sh", "-c", "echo $$; read _"], inspect=True)
+    pid = int(inspector.stdout.readline())
+    assert "Permission denied" in run(machine, f"echo forged >/proc/{pid}/fd/1").err
+    inspector.kill()
+
+
+def test_there_is_no_network_and_no_dns(machine):
+    assert output(machine, "ls /sys/class/net") == "lo"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        assert "refused" in run(machine, ["bash", "-c", f": >/dev/tcp/127.0.0.1/{port}"]).err
+    assert output(machine, "tail -n +2 /proc/net/route") == ""
+    assert run(machine, "getent hosts envbuild.test").status == 2
+    assert run(machine, "getent hosts localhost && getent hosts $(cat /proc/sys/kernel/hostname)").status == 0
+
+
+def test_no_variable_or_file_of_the_host_comes_along_and_qemu_is_confined(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "marker")
+    (tmp_path / "secret").write_text("marker")
+    before = qemus()
+    with (tmp_path / "secret").open() as leak:
+        os.set_inheritable(leak.fileno(), True)
+        machine = start()
+    assert dict(line.split("=", 1) for line in output(machine, ["env"]).splitlines()) == BASE_ENV
+    assert run(machine, ["test", "-e", str(tmp_path)]).status == 1
+
+    [pid] = qemus() - before
+    qemu = Path(f"/proc/{pid}")
+    status = fields((qemu / "status").read_text())
+    assert (status["NoNewPrivs"], status["Seccomp"], int(status["CapEff"][0], 16)) == (["1"], ["2"], 0)
+    assert b"marker" not in (qemu / "environ").read_bytes()
+    assert not any("secret" in os.readlink(fd) for fd in (qemu / "fd").iterdir())
+    for kind in ("net", "mnt", "pid", "ipc"):
+        assert os.readlink(qemu / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
+    assert not {"home", "root", "tmp", "run", "var"} & set(os.listdir(qemu / "root"))
+    assert set(os.listdir(qemu / "root/dev")) <= {"null", "kvm"}
+
+
+@pytest.fixture
+def own_copy(admitted, home, tmp_path):
+    """The reference image, admitted into a store that the test may damage."""
+    folder = shutil.copytree(admitted.image.folder, tmp_path / "image")
+    with admit(folder, policy=admitted.policy, home=home, log=AuditLog(home.audit_log)) as copy:
+        shutil.rmtree(folder)
+        for layer in (ROOTFS, KERNEL, INITRD):
+            (copy.image.folder / layer).chmod(0o600)
+        yield copy
+    shutil.rmtree(home.data)
+
+
+def test_bytes_changed_after_admission_never_reach_the_guest(machine, own_copy, start, home):
+    victim = "/usr/share/common-licenses/GFDL-1.2"
+    text = machine.spawn(["cat", victim]).communicate()[0]
+    root = own_copy.image.folder / ROOTFS
+    flip(root, root.read_bytes().index(text[:4096]) + 100)
+    result = run(start(image=own_copy), ["cat", victim])
+    assert (result.status, result.out) == (1, "")
+    assert "Input/output error" in result.err
+
+    before = qemus()
+    for layer in (INITRD, KERNEL):
+        flip(own_copy.image.folder / layer)
+        with pytest.raises(DigestMismatchError, match=f"{layer} changed after it was admitted"):
+            start(image=own_copy, home=home, cold=True)
+    assert qemus() == before
+
+
+def test_a_guest_that_exhausts_its_processes_memory_and_disk_harms_nothing_else(machine, start, home, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_GUEST_TASKS", 40)
+    small = start(Resources(2, 256 * MIB, 32 * MIB), home=home, cold=True)
+    assert (small.restored, list(home.cache.glob("snapshots/*"))) == (False, [])
+    assert output(small, "nproc") == "2"
+    assert 128 * MIB < int(fields(output(small, "cat /proc/meminfo"))["MemTotal"][0]) << 10 <= 256 * MIB
+
+    source = """
+        import os, time
+        while True:
+            try:
+                os.fork()
+            except OSError:
+                time.sleep(0.5)
+    """
+    bomb = small.spawn(python(source))
+    eventually(lambda: int(output(small, ["cat", "/sys/fs/cgroup/sandbox/pids.current"])) > 40)
+    assert "fork" in run(small, "true & wait").err
+    bomb.kill()
+    assert bomb.wait(PATIENCE) == 137
+
+    assert run(small, python("hoard = [b'x' * 2**20 for _ in range(1000)]")).status == 137
+    assert "No space left" in run(small, "cat /dev/zero >/dev/shm/fill").err
+    assert "No space left" in run(small, "cat /dev/zero >/tmp/fill").err
+    assert 16 * MIB < int(output(small, "stat -c %s /tmp/fill")) < 32 * MIB
+    assert output(small, "rm /tmp/fill /dev/shm/fill; echo well >/tmp/note & wait; cat /tmp/note") == "well"
+    assert output(machine, "echo well") == "well"
+    assert list(home.temporary.iterdir()) == []

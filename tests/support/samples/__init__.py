@@ -1,0 +1,1 @@
+"""Small images, packages and pickles that tests make for themselves."""

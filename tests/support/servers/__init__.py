@@ -1,0 +1,1 @@
+"""Servers on loopback that stand in for what a test cannot reach."""

@@ -1,0 +1,116 @@
+"""A Python index, an npm registry and a model hub on loopback."""
+
+import base64
+import hashlib
+import json
+from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
+
+from support.samples.packages import npm_package, wheel
+from support.servers.registry import Reply, serving
+
+
+class Mirror:
+    """Serves `files` by path. `status` replaces every answer, and `authorization` is the header that it wants."""
+
+    def __init__(self):
+        self.files, self.status, self.authorization = {}, None, None
+
+    @contextmanager
+    def running(self, tls=None):
+        with serving(self.answer, tls) as self.server:
+            yield self
+
+    @property
+    def url(self):
+        return self.server.url
+
+    def answer(self, request):
+        if self.authorization not in (None, request.headers["Authorization"]):
+            return Reply(401)
+        path = unquote(urlsplit(request.path).path)
+        if self.status or (found := self.files.get(path) or self.page(path)) is None:
+            return Reply(self.status or 404)
+        return Reply(200, found) if isinstance(found, bytes) else found
+
+    def page(self, path):
+        """The answer for a path that is not a file, if there is one."""
+
+
+class PythonIndex(Mirror):
+    def __init__(self):
+        super().__init__()
+        self.links = {}
+
+    @property
+    def url(self):
+        return f"{self.server.url}/simple"
+
+    def add(self, filename, data, attributes=""):
+        name = filename.partition("-")[0].replace("_", "-")
+        self.files[f"/files/{filename}"] = data
+        link = f'<a href="/files/{filename}#sha256={hashlib.sha256(data).hexdigest()}" {attributes}>{filename}</a>'
+        self.links.setdefault(name, {})[filename] = link
+        return hashlib.sha256(data).hexdigest()
+
+    def wheel(self, *arguments, python=None, **options):
+        attributes = f'data-requires-python="{python}"' if python else ""
+        return self.add(*wheel(*arguments, python=python, **options), attributes)
+
+    def page(self, path):
+        links = self.links.get(path.removeprefix("/simple/").rstrip("/"))
+        return links and Reply(200, "".join(links.values()).encode(), {"Content-Type": "text/html"})
+
+
+class NpmRegistry(Mirror):
+    def __init__(self):
+        super().__init__()
+        self.versions = {}
+
+    def add(self, name, version, files=None, **fields):
+        manifest, data = npm_package(name, version, files, **fields)
+        path = f"/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+        self.files[path] = data
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(data).digest()).decode()
+        dist = {"tarball": self.url + path, "integrity": integrity}
+        self.versions.setdefault(name, {})[version] = manifest | {"dist": dist}
+
+    def page(self, path):
+        versions = self.versions.get(path[1:])
+        return versions and _json({"name": path[1:], "versions": versions, "dist-tags": {"latest": max(versions)}})
+
+
+class Hub(Mirror):
+    """One repository, `team/model`, whose `main` is its last commit. Files that end in .onnx are large files."""
+
+    def __init__(self):
+        super().__init__()
+        self.commits = {}
+
+    def commit(self, files):
+        commit = hashlib.sha1(repr(files).encode()).hexdigest()
+        self.commits[commit] = files
+        self.files |= {f"/team/model/resolve/{commit}/{path}": data for path, data in files.items()}
+        return commit
+
+    def page(self, path):
+        match path.split("/")[1:]:
+            case ["api", "models", "team", "model", "tree", commit]:
+                return _json([_listed(*file) for file in self.commits[commit].items()])
+            case ["api", "models", "team", "model"] | ["api", "models", "team", "model", "revision", "main"]:
+                return self._info(list(self.commits)[-1])
+            case ["api", "models", "team", "model", "revision", commit] if commit in self.commits:
+                return self._info(commit)
+        return None
+
+    def _info(self, commit):
+        return _json({"id": "team/model", "sha": commit, "pipeline_tag": "fill-mask", "tags": ["license:mit"]})
+
+
+def _listed(path, data):
+    large = {"lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 100}}
+    return {"type": "file", "path": path, "size": len(data), "oid": "0" * 40, **(large if path[-5:] == ".onnx" else {})}
+
+
+def _json(value):
+    return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
