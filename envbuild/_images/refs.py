@@ -19,7 +19,7 @@ from envbuild_core.image.store import Store
 
 DEFAULT_REF = "./envbuild.toml"
 
-Reference = str | os.PathLike[str]
+RegistryReference = str | os.PathLike[str]
 
 
 class ImageRef(Protocol):
@@ -72,7 +72,7 @@ class ExportRef:
         return Candidate(self.folder.resolve())
 
 
-def parse_ref(ref: Reference) -> ImageRef:
+def parse_ref(ref: RegistryReference) -> ImageRef:
     """Decide what kind of reference `ref` is. Registries' and specs' code is imported only when it is needed."""
     if isinstance(ref, str) and ref.startswith("oci://"):
         from envbuild._images.registry_ref import RegistryRef
@@ -97,7 +97,7 @@ def parse_ref(ref: Reference) -> ImageRef:
     raise InputError(f"{ref} does not exist", hint=hint)
 
 
-def locate(ref: Reference, home: Home) -> Path:
+def locate(ref: RegistryReference, home: Home) -> Path:
     """The folder of the image that `ref` means, for commands that admit nothing."""
     return parse_ref(ref).locate(home).folder
 

@@ -14,7 +14,7 @@ from envbuild_core.image.bindings import Binding
 from envbuild_core.image.folder import Image
 from envbuild_core.image.manifest import check_image_name
 from envbuild_core.image.store import Store
-from envbuild_core.net.registry.reference import Reference
+from envbuild_core.net.registry.reference import RegistryReference
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class PulledImage:
     """None when the image's own name already means an image from elsewhere."""
 
 
-def push(ref: refs.Reference, target: str) -> PushedImage:
+def push(ref: refs.RegistryReference, target: str) -> PushedImage:
     """Push an image with its attestations to `oci://registry/repository:tag`."""
     from envbuild_core.net.registry.transfer import push_image
 
-    reference = Reference.parse(target)
+    reference = RegistryReference.parse(target)
     home = Home.current()
     folder = refs.locate(ref, home)
     with closing(Source(folder, home)) as source, Image(folder) as image:
@@ -78,7 +78,7 @@ def pull(ref: str, *, name: str | None = None) -> PulledImage:
     return PulledImage(digest, name)
 
 
-def _own_name(image: Image, binding: Binding, reference: Reference, store: Store) -> str | None:
+def _own_name(image: Image, binding: Binding, reference: RegistryReference, store: Store) -> str | None:
     """A registry chooses what an image calls itself, so it may not take over a name that it did not give."""
     name = image.config.name
     tag = store.find(name)
@@ -91,7 +91,7 @@ def _own_name(image: Image, binding: Binding, reference: Reference, store: Store
     return name
 
 
-def _name(name: str, digest: str, binding: Binding, reference: Reference, store: Store) -> None:
+def _name(name: str, digest: str, binding: Binding, reference: RegistryReference, store: Store) -> None:
     """Point `name` at a pulled image. A name that is bound already keeps its signed name."""
     bindings = store.bindings()
     bound = bindings.set_first(name, binding)

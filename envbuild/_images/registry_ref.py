@@ -6,18 +6,18 @@ from envbuild_attest.admission import AskedName, Candidate
 from envbuild_core.home import Home
 from envbuild_core.image.bindings import Binding, Bindings
 from envbuild_core.image.store import Store
-from envbuild_core.net.registry.reference import Reference
+from envbuild_core.net.registry.reference import RegistryReference
 
 
 @dataclass(frozen=True)
 class RegistryRef:
     """A repository with a tag or a digest."""
 
-    reference: Reference
+    reference: RegistryReference
 
     @classmethod
     def parse(cls, text: str) -> "RegistryRef":
-        return cls(Reference.parse(text))
+        return cls(RegistryReference.parse(text))
 
     def locate(self, home: Home) -> Candidate:
         """Bring the image into the store. One that is given by digest and is there already needs no network."""

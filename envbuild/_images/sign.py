@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from envbuild._images.export import export
-from envbuild._images.refs import Reference, parse_ref
+from envbuild._images.refs import RegistryReference, parse_ref
 from envbuild._images.verify import rehearse
 from envbuild_attest.admission import Candidate, admit
 from envbuild_attest.admission.inventory import live_inventory
@@ -19,7 +19,7 @@ from envbuild_attest.policy.purls import PackagePattern
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.signing.attest import Signatory, attest, endorse, superseded
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
-from envbuild_attest.signing.provenance import BuildRecord, LockedInput
+from envbuild_attest.signing.provenance import BuildRecord, ResolvedDependency
 from envbuild_attest.signing.source import find_source
 from envbuild_builder.spec.loading import find_spec, load_spec
 from envbuild_core import progress
@@ -79,7 +79,7 @@ def sign(
 
 
 def resign(
-    ref: Reference,
+    ref: RegistryReference,
     *,
     key: PathLike | None = None,
     keyless: bool = False,
@@ -131,7 +131,7 @@ def sign_image(digest: str, record: BuildRecord, expected: list[str], signatory:
         return _conclude("sign", image, signer, attestation, signatory, load_policy(None, home), home)
 
 
-def resign_image(ref: Reference, options: SigningOptions, policy_file: Path | None) -> SignedImage:
+def resign_image(ref: RegistryReference, options: SigningOptions, policy_file: Path | None) -> SignedImage:
     """An exported folder gets the new signature too."""
     home = Home.current()
     policy = load_policy(policy_file, home)
@@ -157,7 +157,7 @@ def _record(built: "BuiltImage", home: Home, *, trust_cache: bool, started: date
         spec_digest=built.spec_digest,
         lock=spec.lock_path.name,
         lock_digest=built.lock_digest,
-        inputs=[LockedInput(item.name, item.version, item.sha256, item.purl) for item in built.inputs],
+        inputs=[ResolvedDependency(item.name, item.version, item.sha256, item.purl) for item in built.inputs],
         local_files=built.local_files,
         source=find_source(spec.folder, files, home),
         trust_cache=trust_cache,

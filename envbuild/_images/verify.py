@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref, settle_name
+from envbuild._images.refs import DEFAULT_REF, RegistryReference, parse_ref, settle_name
 from envbuild_attest.admission import Candidate, Verdict, examine
 from envbuild_attest.policy.model import Policy, load_policy
 from envbuild_core.audit.log import AuditLog
@@ -11,7 +11,7 @@ from envbuild_core.home import Home
 
 
 def verify(
-    ref: Reference = DEFAULT_REF, *, policy: str | os.PathLike[str] | None = None, deep: bool = False
+    ref: RegistryReference = DEFAULT_REF, *, policy: str | os.PathLike[str] | None = None, deep: bool = False
 ) -> Verdict:
     """Judge an image as a boot would. A refusal is returned, not raised: look at `.admitted` and `.reasons`.
 

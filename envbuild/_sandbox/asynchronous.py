@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from envbuild._images.refs import DEFAULT_REF, Reference
+from envbuild._images.refs import DEFAULT_REF, RegistryReference
 from envbuild._sandbox.command import Command, Output, Result, Streamed
 from envbuild._sandbox.files import FileInfo
 from envbuild._sandbox.options import SandboxOptions
@@ -53,7 +53,7 @@ class AsyncCommand:
 class AsyncSandbox:
     """Starts when it is awaited or entered with `async with`. Given a `Pool` in place of a REF, it takes from that."""
 
-    def __init__(self, ref: Reference | Pool = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
+    def __init__(self, ref: RegistryReference | Pool = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
         self._start = lambda: ref.sandbox(**options) if isinstance(ref, Pool) else Sandbox(ref, **options)
         self._started: Sandbox | None = None
 

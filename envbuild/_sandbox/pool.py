@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from typing import Self, Unpack
 
-from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref
+from envbuild._images.refs import DEFAULT_REF, RegistryReference, parse_ref
 from envbuild._sandbox.launch import Launched, new_sandbox_id
 from envbuild._sandbox.options import SandboxOptions, Setup
 from envbuild._sandbox.sandbox import Sandbox, check_before_launch
@@ -24,7 +24,7 @@ class Pool:
     `options` are the defaults for `sandbox`. Making a pool fills it, and raises if the image is refused.
     """
 
-    def __init__(self, ref: Reference = DEFAULT_REF, size: int = 1, **options: Unpack[SandboxOptions]) -> None:
+    def __init__(self, ref: RegistryReference = DEFAULT_REF, size: int = 1, **options: Unpack[SandboxOptions]) -> None:
         if size < 1:
             raise InputError(f"a pool's size must be at least 1, not {size}")
         self.size = size

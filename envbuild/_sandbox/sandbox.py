@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
-from envbuild._images.refs import DEFAULT_REF, Reference, parse_ref
+from envbuild._images.refs import DEFAULT_REF, RegistryReference, parse_ref
 from envbuild._sandbox import files
 from envbuild._sandbox.command import Command, Output, Result, Streamed, exit_code
 from envbuild._sandbox.launch import Launched, new_sandbox_id
@@ -54,7 +54,7 @@ class Sandbox:
     saved_changes: "Changes | None" = None
     """What closing the sandbox saved or applied."""
 
-    def __init__(self, ref: Reference = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
+    def __init__(self, ref: RegistryReference = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
         setup, image, home = Setup().updated(options), parse_ref(ref), Home.current()
         self._open(setup, home, lambda: Launched.start(image, setup, home, new_sandbox_id()))
 

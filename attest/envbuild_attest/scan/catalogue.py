@@ -7,23 +7,25 @@ from dataclasses import replace
 
 from envbuild_attest.scan.cataloguers.cards import read_cards
 from envbuild_attest.scan.cataloguers.system import BOOT_LAYERS, read_system
-from envbuild_attest.scan.contents import Content, read_contents
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.contents import FileContent, read_contents
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import File, Inventory, Model, ModelCard, Package, pack
 from envbuild_attest.scan.models.sighting import Sighting
 from envbuild_attest.scan.ownership import Ownership
-from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_attest.scan.tree import FileTree, TreeEntry
 
 
 def scan_tree(tree: FileTree, *, previous: Inventory | None = None, changed: Collection[str] = ()) -> Inventory:
     """With the `previous` inventory of the same tree, only package records and new or `changed` files are read."""
     if previous is None:
-        return catalogue(Index(tree))
+        return catalogue(TreeIndex(tree))
     boot = [package for package in previous.packages if package.location in BOOT_LAYERS]
-    return catalogue(Index(tree), boot, _unchanged(previous, frozenset(changed)))
+    return catalogue(TreeIndex(tree), boot, _unchanged(previous, frozenset(changed)))
 
 
-def catalogue(index: Index, boot: Iterable[Package] = (), known: Mapping[str, Content] | None = None) -> Inventory:
+def catalogue(
+    index: TreeIndex, boot: Iterable[Package] = (), known: Mapping[str, FileContent] | None = None
+) -> Inventory:
     system = read_system(index)
     ownership = Ownership(index, system)
     with_md5 = {path for path, recorded in ownership.recorded.items() if recorded.startswith("md5:")}
@@ -48,20 +50,20 @@ def catalogue(index: Index, boot: Iterable[Package] = (), known: Mapping[str, Co
     )
 
 
-def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, Content]:
+def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, FileContent]:
     sightings = {
         path: Sighting(model.format, model.pickle, model.risk, frozenset(model.imports), model.reason)
         for model in previous.models
         for path in model.paths
     }
     return {
-        file.path: Content(file.content, file.md5, sightings.get(file.path))
+        file.path: FileContent(file.content, file.md5, sightings.get(file.path))
         for file in previous.files()
         if file.kind == "file" and file.path not in changed
     }
 
 
-def _file(entry: Entry, contents: Mapping[str, Content], ownership: Ownership) -> File:
+def _file(entry: TreeEntry, contents: Mapping[str, FileContent], ownership: Ownership) -> File:
     owner, recorded = ownership.owners.get(entry.path), ownership.recorded.get(entry.path)
     if entry.kind != "file":
         return File(
@@ -99,7 +101,7 @@ def _packages(packages: Mapping[str, Package], files: Iterable[File]) -> Iterato
 
 def _models(
     files: Iterable[File],
-    contents: Mapping[str, Content],
+    contents: Mapping[str, FileContent],
     packages: Mapping[str, Package],
     cards: Mapping[str, ModelCard],
 ) -> Iterator[Model]:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from envbuild_attest.scan.models.detect import detect
 from envbuild_attest.scan.models.sighting import Sighting
-from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_attest.scan.tree import FileTree, TreeEntry
 
 _PIECE_BYTES = 1 << 20
 _LARGE_BYTES = 256 << 10
 _MAX_THREADS = 16
 
 
-class Content(NamedTuple):
+class FileContent(NamedTuple):
     """The hashes are hex, and empty for a file that could not be read."""
 
     sha256: str
@@ -24,12 +24,12 @@ class Content(NamedTuple):
     model: Sighting | None = None
 
 
-def read_contents(tree: FileTree, files: Sequence[Entry], with_md5: Container[str]) -> dict[str, Content]:
+def read_contents(tree: FileTree, files: Sequence[TreeEntry], with_md5: Container[str]) -> dict[str, FileContent]:
     """Large files are hashed on other cores, which needs no interpreter lock, while this thread does the rest."""
     contents = {}
     stopped = Event()
 
-    def read(entry: Entry, *, hashes: bool, model: bool) -> Content:
+    def read(entry: TreeEntry, *, hashes: bool, model: bool) -> FileContent:
         sha256, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False) if entry.path in with_md5 else None
         try:
             with tree.open(entry.path) as file:
@@ -40,8 +40,8 @@ def read_contents(tree: FileTree, files: Sequence[Entry], with_md5: Container[st
                     if md5:
                         md5.update(data)
         except (PermissionError, FileNotFoundError):
-            return Content("", "")
-        return Content(sha256.hexdigest(), md5.hexdigest() if md5 else "", sighting)
+            return FileContent("", "")
+        return FileContent(sha256.hexdigest(), md5.hexdigest() if md5 else "", sighting)
 
     large = sorted((entry for entry in files if entry.size >= _LARGE_BYTES), key=lambda entry: -entry.size)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))

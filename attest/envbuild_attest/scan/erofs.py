@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from envbuild_attest.scan.streams import Positioned
-from envbuild_attest.scan.tree import Entry
+from envbuild_attest.scan.tree import TreeEntry
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.image.manifest import ROOTFS
@@ -70,7 +70,7 @@ class ErofsTree:
             raise _malformed("it is cut short")
         self._size, self._meta = blocks * BLOCK, meta * BLOCK
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[TreeEntry]:
         folders: set[int] = set()
         pending = [("/", self._root, self._root, _DIRENT_TYPES[stat.S_IFDIR])]
         count = path_bytes = content_bytes = 0
@@ -105,18 +105,20 @@ class ErofsTree:
             return io.BytesIO(self._content(inode, 0, inode.size))
         return io.BufferedReader(Positioned(lambda at, size: self._content(inode, at, size), inode.size))
 
-    def _entry(self, path: str, nid: int, inode: _Inode) -> Entry:
+    def _entry(self, path: str, nid: int, inode: _Inode) -> TreeEntry:
         mode = stat.S_IMODE(inode.mode)
         if stat.S_ISDIR(inode.mode):
-            return Entry(path, "dir", mode, inode.uid, inode.gid, 0)
+            return TreeEntry(path, "dir", mode, inode.uid, inode.gid, 0)
         if mode & (stat.S_ISUID | stat.S_ISGID):
             raise _malformed(f"{path} is setuid or setgid")
         if stat.S_ISREG(inode.mode):
             self._nids[path] = nid
-            return Entry(path, "file", mode, inode.uid, inode.gid, inode.size)
+            return TreeEntry(path, "file", mode, inode.uid, inode.gid, inode.size)
         if not 0 < inode.size <= limits.MAX_PATH_BYTES or b"\0" in (target := self._content(inode, 0, inode.size)):
             raise _malformed(f"the link {path} has an invalid target")
-        return Entry(path, "symlink", mode, inode.uid, inode.gid, inode.size, target.decode(errors="surrogateescape"))
+        return TreeEntry(
+            path, "symlink", mode, inode.uid, inode.gid, inode.size, target.decode(errors="surrogateescape")
+        )
 
     def _inode(self, nid: int, path: str) -> _Inode:
         at = self._meta + nid * _SLOT

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from envbuild_attest.scan.tree import Entry
+from envbuild_attest.scan.tree import TreeEntry
 from envbuild_core.errors import InputError
 
 _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
@@ -23,9 +23,9 @@ class FolderTree:
             raise InputError(f"cannot read {path}: permission denied")
         self._root = self._path if self._path.is_dir() else self._path.parent
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[TreeEntry]:
         if self._path != self._root:
-            yield Entry("/", "dir", 0o755, 0, 0, 0)
+            yield TreeEntry("/", "dir", 0o755, 0, 0, 0)
         pending = ["/" if self._path == self._root else f"/{self._path.name}"]
         while pending:
             path = pending.pop()
@@ -34,21 +34,21 @@ class FolderTree:
             except FileNotFoundError:
                 continue
             except OSError:
-                entry, names = Entry(path, "other", 0, 0, 0, 0), []
+                entry, names = TreeEntry(path, "other", 0, 0, 0, 0), []
             yield entry
             pending += [os.path.join(path, name) for name in sorted(names, reverse=True)]
 
     def open(self, path: str) -> BinaryIO:
         return open(os.open(self._root / path[1:], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
-    def _look(self, path: str) -> tuple[Entry, list[str]]:
+    def _look(self, path: str) -> tuple[TreeEntry, list[str]]:
         real = self._root / path[1:]
         status = real.lstat()
         access = stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
         if stat.S_ISREG(status.st_mode):
-            return Entry(path, "file", *access, status.st_size), []
+            return TreeEntry(path, "file", *access, status.st_size), []
         if stat.S_ISLNK(status.st_mode):
-            return Entry(path, "symlink", *access, status.st_size, os.readlink(real)), []
+            return TreeEntry(path, "symlink", *access, status.st_size, os.readlink(real)), []
         if stat.S_ISDIR(status.st_mode) and real not in _KERNEL_FOLDERS:
-            return Entry(path, "dir", *access, 0), os.listdir(real)
-        return Entry(path, "other", *access, 0), []
+            return TreeEntry(path, "dir", *access, 0), os.listdir(real)
+        return TreeEntry(path, "other", *access, 0), []

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from envbuild_attest.scan.catalogue import catalogue
 from envbuild_attest.scan.cataloguers.system import boot_packages, read_system
 from envbuild_attest.scan.erofs import ErofsTree
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.scan.layers import check_layer, check_verity
 from envbuild_core.image.folder import Image
@@ -21,5 +21,5 @@ def scan_image(image: Image) -> Inventory:
         finally:
             for job in jobs:  # a layer that differs from the manifest is the better reason
                 job.result()
-    index = Index(ErofsTree(image.fileno(ROOTFS)))
+    index = TreeIndex(ErofsTree(image.fileno(ROOTFS)))
     return catalogue(index, boot_packages(index, read_system(index), image))

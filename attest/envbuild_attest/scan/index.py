@@ -4,29 +4,29 @@ import posixpath
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_attest.scan.tree import FileTree, TreeEntry
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 
 
-class Index:
+class TreeIndex:
     def __init__(self, tree: FileTree) -> None:
         self.tree = tree
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, TreeEntry] = {}
         for entry in tree.entries():
             self.entries[entry.path] = entry
             if len(self.entries) > limits.MAX_TREE_ENTRIES + 1:
                 raise MalformedError(f"the tree is over the limit of {limits.MAX_TREE_ENTRIES:,} files")
         self.paths = sorted(self.entries)
 
-    def starting(self, prefix: str) -> Iterator[Entry]:
+    def starting(self, prefix: str) -> Iterator[TreeEntry]:
         """Every entry whose path starts with `prefix`, in order."""
         for position in range(bisect_left(self.paths, prefix), len(self.paths)):
             if not self.paths[position].startswith(prefix):
                 return
             yield self.entries[self.paths[position]]
 
-    def find(self, path: str, *, follow: bool = False) -> Entry | None:
+    def find(self, path: str, *, follow: bool = False) -> TreeEntry | None:
         """The entry that `path` names once the links among its folders are followed, never leaving the tree."""
         if (entry := self.entries.get(path)) and not (follow and entry.kind == "symlink"):
             return entry

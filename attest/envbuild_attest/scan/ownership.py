@@ -7,7 +7,7 @@ from posixpath import dirname
 
 from envbuild_attest.scan.cataloguers import debian, nix, npm, python, system
 from envbuild_attest.scan.cataloguers.records import Found
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package, System
 
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+?)\.[a-z]+-?\d+(?:\.opt-\d)?\.pyc", re.DOTALL)
@@ -17,7 +17,7 @@ _PYTHON_SITE = re.compile(r"/(?:dist|site)-packages(?:/[^/]+)?\Z")
 class Ownership:
     """A package whose own record belongs to another package is a vendored copy, and owns no files itself."""
 
-    def __init__(self, index: Index, found_system: System | None) -> None:
+    def __init__(self, index: TreeIndex, found_system: System | None) -> None:
         self.packages: dict[str, Package] = {}
         self.owners: dict[str, str] = {}
         """A package's `ref` for each owned path."""
@@ -53,7 +53,7 @@ class Ownership:
             self.packages[package.ref] = replace(package, parent=carrier.ref)
 
 
-def _system_packages(index: Index, found_system: System | None) -> Iterator[Found]:
+def _system_packages(index: TreeIndex, found_system: System | None) -> Iterator[Found]:
     yield from system.guest_agent(index)
     yield from nix.catalogue(index)
     yield from debian.catalogue(index, found_system)

@@ -6,7 +6,7 @@ from typing import BinaryIO, Literal, Protocol
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TreeEntry:
     path: str
     """Absolute within the tree, with `/` for its root. Bytes that are not UTF-8 are surrogate escapes."""
     kind: Literal["file", "dir", "symlink", "other"]
@@ -20,7 +20,7 @@ class Entry:
 
 
 class FileTree(Protocol):
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[TreeEntry]:
         """Everything in the tree, each folder before its content. Links are never followed."""
 
     def open(self, path: str) -> BinaryIO:

@@ -15,7 +15,7 @@ LOCAL_BUILDER = "urn:envbuild:builder:local"
 
 
 @dataclass(frozen=True)
-class Source:
+class GitSource:
     """The git commit that the spec's folder had checked out."""
 
     commit: str
@@ -28,7 +28,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class LockedInput:
+class ResolvedDependency:
     name: str
     version: str
     digest: str | None
@@ -44,9 +44,9 @@ class BuildRecord:
     spec_digest: str
     lock: str
     lock_digest: str
-    inputs: Sequence[LockedInput] = ()
+    inputs: Sequence[ResolvedDependency] = ()
     local_files: Mapping[str, str] = field(default_factory=dict)
-    source: Source | None = None
+    source: GitSource | None = None
     trust_cache: bool = False
     from_cache: bool = False
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -99,7 +99,7 @@ def _resource(role: str, name: str, digest: str) -> dict[str, Any]:
     return {"name": unicode_name(name), "digest": {"sha256": hex_of(digest)}, "annotations": {"role": role}}
 
 
-def _commit(source: Source) -> dict[str, Any]:
+def _commit(source: GitSource) -> dict[str, Any]:
     uri = source.repository and f"git+{source.repository}" + (f"@{quote(source.ref)}" if source.ref else "")
     uncommitted = None if source.uncommitted is None else [unicode_name(path) for path in source.uncommitted]
     return _present(
@@ -107,7 +107,7 @@ def _commit(source: Source) -> dict[str, Any]:
     )
 
 
-def _locked(item: LockedInput) -> dict[str, Any]:
+def _locked(item: ResolvedDependency) -> dict[str, Any]:
     return _present(
         name=item.name,
         uri=item.purl and item.purl.partition("?")[0],  # qualifiers can name the mirror

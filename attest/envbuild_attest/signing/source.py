@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envbuild_attest.signing.provenance import Source
+from envbuild_attest.signing.provenance import GitSource
 from envbuild_core import limits, progress
 from envbuild_core.errors import MalformedError
 from envbuild_core.files import read_regular
@@ -26,7 +26,7 @@ _SSH_SHORTHAND = re.compile(r"(?:[^/]*@)?([A-Za-z0-9.-]{2,}):(?!:)/?(.+)")
 _GIT_SECONDS = 120
 
 
-def find_source(folder: Path, inputs: Mapping[str, Path], home: Home) -> Source | None:
+def find_source(folder: Path, inputs: Mapping[str, Path], home: Home) -> GitSource | None:
     """The commit checked out around `folder`, with the names of the `inputs` that differ from it."""
     folder = folder.resolve()
     top = next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
@@ -47,7 +47,7 @@ def find_source(folder: Path, inputs: Mapping[str, Path], home: Home) -> Source 
         remote = git.run("config", "--file", str(common / "config"), "--no-includes", "--get", "remote.origin.url")
         listing = git.run("ls-tree", "-r", "-z", commit)
     uncommitted = None if listing is None else _uncommitted(listing, top, inputs, git.algorithm)
-    return Source(commit, ref, public_url(remote or ""), folder.relative_to(top).as_posix(), uncommitted)
+    return GitSource(commit, ref, public_url(remote or ""), folder.relative_to(top).as_posix(), uncommitted)
 
 
 def public_url(remote: str) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 from envbuild_builder.build.errors import BuildError
 from envbuild_builder.build.nix_store import Nix
 from envbuild_builder.build.sources import EXPORTED_CLOSURE, LIBRARY, copy_entries, flake_entries, reachable
-from envbuild_builder.ecosystems.flakes.resolver import Reference, references
+from envbuild_builder.ecosystems.flakes.resolver import FlakeReference, references
 from envbuild_builder.lock.file import Lock
 from envbuild_builder.spec.loading import Spec
 from envbuild_core.errors import InputError
@@ -27,7 +27,7 @@ class Packages:
     from_cache: bool
 
 
-def pin(nix: Nix, spec: Spec, reference: Reference, revision: str | None = None) -> dict[str, Any]:
+def pin(nix: Nix, spec: Spec, reference: FlakeReference, revision: str | None = None) -> dict[str, Any]:
     """The package's entry in the lock, as its flake has it today or at `revision`."""
     url = _local_copy(nix, spec, reference) if reference.local else reference.at(revision)
     try:
@@ -78,7 +78,7 @@ def realise_packages(nix: Nix, spec: Spec, lock: Lock, *, trust_cache: bool) -> 
     return Packages(outputs, from_cache)
 
 
-def _realise(nix: Nix, spec: Spec, reference: Reference, entry: Mapping[str, Any], trust_cache: bool) -> None:
+def _realise(nix: Nix, spec: Spec, reference: FlakeReference, entry: Mapping[str, Any], trust_cache: bool) -> None:
     found = pin(nix, spec, reference, entry["revision"])
     if (found["narHash"], found["outputs"]) != (entry["narHash"], entry["outputs"]):
         raise BuildError(
@@ -100,14 +100,14 @@ def _made_elsewhere(nix: Nix, outputs: list[str]) -> bool:
     return not all(info.get("ultimate") or info.get("ca") for info in nix.path_info(needed).values())
 
 
-def _needs_trust(reference: Reference) -> BuildError:
+def _needs_trust(reference: FlakeReference) -> BuildError:
     return BuildError(
         f"{reference.text} comes from a binary cache or another machine",
         hint="add --trust-cache to sign it all the same; the provenance will say so",
     )
 
 
-def _local_copy(nix: Nix, spec: Spec, reference: Reference) -> str:
+def _local_copy(nix: Nix, spec: Spec, reference: FlakeReference) -> str:
     """A copy that is the same in every checkout: Nix would otherwise see git's state and the files' times."""
     folder, name = reachable(spec, reference.flake, reference.text), f"flake-{os.urandom(4).hex()}"
     if not (folder / "flake.nix").is_file():

@@ -28,7 +28,7 @@ _SMOOTH_BACKLOG_BYTES = 4 << 20
 _UNKNOWN_TO_AGENT = re.compile(r"has no attribute 'op_(\w+)'|op_\w+\(\) got an unexpected keyword argument '(\w+)'")
 
 
-class Peer(Protocol):
+class GuestRunner(Protocol):
     """What runs the guest."""
 
     def kill(self) -> None: ...
@@ -91,7 +91,7 @@ class Call:
 class Channel:
     """Safe to use from any thread. Sending never blocks and an interrupt cannot tear a frame: a thread does it."""
 
-    def __init__(self, connection: socket.socket, peer: Peer, *, greets: bool) -> None:
+    def __init__(self, connection: socket.socket, peer: GuestRunner, *, greets: bool) -> None:
         """`greets` is false for a restored guest, whose greeting came before the snapshot."""
         self.paused = False
         self.failure: EnvbuildError | None = None

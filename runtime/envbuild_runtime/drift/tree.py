@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from envbuild_attest.scan.streams import Positioned
-from envbuild_attest.scan.tree import Entry, FileTree
+from envbuild_attest.scan.tree import FileTree, TreeEntry
 from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
 from envbuild_runtime.agent.machine import Machine
@@ -30,7 +30,7 @@ class GuestTree:
 
     def __init__(self, image: FileTree, machine: Machine, spool: BinaryIO, copied_in: int) -> None:
         self._image, self._spool = image, spool
-        self._written: dict[str, tuple[Entry, int]] = {}
+        self._written: dict[str, tuple[TreeEntry, int]] = {}
         paths = machine.changed_paths()
         self.changed = frozenset(paths)
         if not all(map(_is_plain, paths)):
@@ -46,12 +46,12 @@ class GuestTree:
             process.kill()
         spool.flush()
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[TreeEntry]:
         found = {entry.path: entry for entry in self._image.entries() if entry.path not in self.changed}
         for path, (entry, _) in self._written.items():
             found[path] = entry
             while (path := posixpath.dirname(path)) not in found:
-                found[path] = Entry(path, "dir", 0o755, entry.uid, entry.gid, 0)
+                found[path] = TreeEntry(path, "dir", 0o755, entry.uid, entry.gid, 0)
         return (found[path] for path in sorted(found))
 
     def open(self, path: str) -> BinaryIO:
@@ -68,12 +68,12 @@ class GuestTree:
         if stat.S_ISREG(mode):
             for done in range(0, size, limits.MIB):
                 self._spool.write(_exactly(source, min(size - done, limits.MIB)))
-            self._written[path] = Entry(path, "file", bits, uid, gid, size), start
+            self._written[path] = TreeEntry(path, "file", bits, uid, gid, size), start
             return
         target = _exactly(source, size).decode(errors="surrogateescape")
         if mode:
             kind: Literal["symlink", "other"] = "symlink" if stat.S_ISLNK(mode) else "other"
-            self._written[path] = Entry(path, kind, bits, uid, gid, size, target), start
+            self._written[path] = TreeEntry(path, kind, bits, uid, gid, size, target), start
 
 
 def _is_plain(path: str) -> bool:

@@ -19,7 +19,7 @@ from envbuild_runtime.egress.gateway import Gateway
 from envbuild_runtime.egress.rules import Denied, Destination, Stop
 from envbuild_runtime.egress.secrets import Headers
 from envbuild_runtime.egress.upstream import Route
-from envbuild_runtime.egress.wire import Peer
+from envbuild_runtime.egress.wire import HttpPeer
 
 _ABSOLUTE = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>.*)", re.IGNORECASE)
 _NOT_FORWARDED = (b"host", b"expect", b"proxy-authorization", b"proxy-connection")
@@ -30,12 +30,12 @@ _LINGER_SECONDS = 2
 class Connection:
     def __init__(self, sock: socket.socket, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._guest = Peer(gateway.watch(sock), h11.SERVER)
+        self._guest = HttpPeer(gateway.watch(sock), h11.SERVER)
         self._destination: Destination | None = None
         self._route: Route | None = None
         self._tunnel_is_tls: bool | None = None
         """None until there has been a CONNECT."""
-        self._server: Peer | None = None
+        self._server: HttpPeer | None = None
         self._owned = ExitStack()
 
     def serve(self) -> None:
@@ -76,7 +76,7 @@ class Connection:
             raise Denied("CONNECT cannot have a body")
         intercept = self._gateway.intercepts(route.destination)
         if not intercept and route.destination.port != 80:  # dialled now, while a failure can still be explained
-            self._server = Peer(self._gateway.watch(upstream.dial(route, tunnel=True)), h11.CLIENT)
+            self._server = HttpPeer(self._gateway.watch(upstream.dial(route, tunnel=True)), h11.CLIENT)
         self._guest.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
         sock, early = self._guest.socket, self._guest.http.trailing_data[0]
         first = early[:1] or sock.recv(1, socket.MSG_PEEK)
@@ -84,14 +84,14 @@ class Connection:
         if not self._tunnel_is_tls:
             if route.proxy:
                 self._drop_server()
-            self._guest = Peer(sock, h11.SERVER, early)
+            self._guest = HttpPeer(sock, h11.SERVER, early)
         elif not intercept:
             self._pass_through(route, early)
             return False
         elif early:
             raise Denied("TLS began before the answer to CONNECT")
         else:
-            self._guest = Peer(self._end_tls(route.destination), h11.SERVER)
+            self._guest = HttpPeer(self._end_tls(route.destination), h11.SERVER)
         return True
 
     def _pass_through(self, route: Route, early: bytes) -> None:
@@ -99,7 +99,7 @@ class Connection:
         server_name, data = hello.read_hello(early, lambda: wire.receive(sock))
         rules.check_server_name(route.destination, server_name)
         self._gateway.journal.allowed(route.destination, method="CONNECT", **_way(route))
-        self._server = self._server or Peer(self._gateway.watch(upstream.dial(route, tunnel=True)), h11.CLIENT)
+        self._server = self._server or HttpPeer(self._gateway.watch(upstream.dial(route, tunnel=True)), h11.CLIENT)
         wire.relay(sock, self._server.socket, data, b"")
 
     def _end_tls(self, destination: Destination) -> ssl.SSLSocket:
@@ -174,12 +174,12 @@ class Connection:
         host = str(destination).removesuffix(":443" if is_tls else ":80")
         return [(b"Host", host.encode()), *headers], credentials
 
-    def _server_for(self, route: Route, is_tls: bool) -> Peer:
+    def _server_for(self, route: Route, is_tls: bool) -> HttpPeer:
         if self._server and (self._server.has_news or isinstance(self._server.socket, ssl.SSLSocket) != is_tls):
             self._drop_server()
         if self._server is None:
             sock = upstream.dial(route, tunnel=is_tls)
-            self._server = Peer(self._gateway.watch(self._begin_tls(sock, route) if is_tls else sock), h11.CLIENT)
+            self._server = HttpPeer(self._gateway.watch(self._begin_tls(sock, route) if is_tls else sock), h11.CLIENT)
         return self._server
 
     def _begin_tls(self, sock: socket.socket, route: Route) -> ssl.SSLSocket:
@@ -196,7 +196,7 @@ class Connection:
         secured.settimeout(limits.MAX_IDLE_SECONDS)
         return secured
 
-    def _send_request(self, server: Peer, request: h11.Request) -> None:
+    def _send_request(self, server: HttpPeer, request: h11.Request) -> None:
         if self._guest.http.they_are_waiting_for_100_continue:
             self._guest.send(h11.InformationalResponse(status_code=100, reason=b"Continue", headers=[]))
         event: h11.Event = request
@@ -210,7 +210,7 @@ class Connection:
             following = self._next_request()
             event = following if isinstance(following, h11.Data) else h11.EndOfMessage()
 
-    def _pass_response(self, server: Peer, destination: Destination) -> bool:
+    def _pass_response(self, server: HttpPeer, destination: Destination) -> bool:
         event = None
         while not isinstance(event, h11.EndOfMessage):
             try:

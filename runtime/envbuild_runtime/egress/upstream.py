@@ -13,7 +13,7 @@ from envbuild_core.errors import EnvbuildError
 from envbuild_core.net.endpoints import Endpoint
 from envbuild_runtime.egress.rules import Allowlist, Destination, Stop, scope_of
 from envbuild_runtime.egress.secrets import Headers
-from envbuild_runtime.egress.wire import Peer
+from envbuild_runtime.egress.wire import HttpPeer
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _connect(addresses: tuple[str, ...], port: int) -> socket.socket:
 
 
 def _open_tunnel(sock: socket.socket, route: Route) -> None:
-    proxy, target = Peer(sock, h11.CLIENT), str(route.destination).encode()
+    proxy, target = HttpPeer(sock, h11.CLIENT), str(route.destination).encode()
     try:
         proxy.send(h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *route.proxy_headers]))
         proxy.send(h11.EndOfMessage())

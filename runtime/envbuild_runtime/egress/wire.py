@@ -13,7 +13,7 @@ _PIECE_BYTES = 256 * 1024
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-class Peer:
+class HttpPeer:
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER], early: bytes = b"") -> None:
         self.socket = sock
         self.http = h11.Connection(role, max_incomplete_event_size=limits.MAX_HTTP_HEAD_BYTES)
@@ -25,7 +25,7 @@ class Peer:
             self.http.receive_data(receive(self.socket))
         return event
 
-    def next_event_for(self, asker: "Peer") -> object:
+    def next_event_for(self, asker: "HttpPeer") -> object:
         """As `next_event`, but an asker that hangs up meanwhile does so here too, which ends a cancelled request."""
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)

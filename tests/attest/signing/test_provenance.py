@@ -8,7 +8,7 @@ from support.commands import envbuild, envbuild_json
 from support.signing import predicate, write_policy
 
 import envbuild as api
-from envbuild_attest.signing.provenance import BuildRecord, LockedInput, provenance
+from envbuild_attest.signing.provenance import BuildRecord, ResolvedDependency, provenance
 from envbuild_attest.signing.source import find_source, public_url
 from envbuild_builder.lock.file import read_lock
 from envbuild_core import __version__
@@ -86,7 +86,7 @@ def test_sign_with_no_lock_says_so_and_makes_no_key(tmp_path, home):
 
 def test_local_files_are_listed_and_a_mirror_in_a_purl_is_not():
     digest = digest_bytes(b"")
-    inputs = [LockedInput("a", "1", digest, "pkg:pypi/a@1?repository_url=https://u:p@mirror.example.com")]
+    inputs = [ResolvedDependency("a", "1", digest, "pkg:pypi/a@1?repository_url=https://u:p@mirror.example.com")]
     record = BuildRecord("n", "n.toml", digest, "n.lock", digest, inputs, {"app/caf\udce9.py": digest}, from_cache=True)
     definition = provenance(record, {})["buildDefinition"]
     _, _, local, locked = definition["resolvedDependencies"]

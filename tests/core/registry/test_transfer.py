@@ -23,7 +23,7 @@ from envbuild_core.errors import DigestMismatchError, InputError, MalformedError
 from envbuild_core.home import Home
 from envbuild_core.image.attestations import read_attestations
 from envbuild_core.image.store import Store
-from envbuild_core.net.registry.reference import Reference
+from envbuild_core.net.registry.reference import RegistryReference
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 
@@ -377,7 +377,7 @@ def link(source, target):
     ],
 )
 def test_a_reference_is_read_as_docker_reads_it(text, parts):
-    assert Reference.parse(text) == Reference(*parts)
+    assert RegistryReference.parse(text) == RegistryReference(*parts)
 
 
 @pytest.mark.parametrize(
@@ -395,11 +395,11 @@ def test_a_reference_is_read_as_docker_reads_it(text, parts):
 )
 def test_a_wrong_reference_is_explained(text):
     with pytest.raises(InputError, match="not a registry reference"):
-        Reference.parse(text)
+        RegistryReference.parse(text)
 
 
 @pytest.mark.parametrize("text", ["oci://me:hunter2@r/a", "oci://me:hunter2/x@r/a"])
 def test_a_password_in_a_reference_is_refused_and_not_repeated(text):
     with pytest.raises(InputError, match="docker login") as caught:
-        Reference.parse(text)
+        RegistryReference.parse(text)
     assert "hunter2" not in str(caught.value)

@@ -5,11 +5,11 @@ from typing import Any
 from envbuild_attest.scan.cataloguers.licenses import license_names
 from envbuild_attest.scan.cataloguers.meta import as_list, objects, read_record
 from envbuild_attest.scan.cataloguers.records import is_word, line, lines, purl
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import ModelCard
 
 
-def read_cards(index: Index) -> dict[str, ModelCard]:
+def read_cards(index: TreeIndex) -> dict[str, ModelCard]:
     """By the file or folder that each describes."""
     records = objects(read_record(index, "models"), "models")
     return {

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envbuild_attest.scan.cataloguers.licenses import license_names
 from envbuild_attest.scan.cataloguers.records import Found, is_word, line, purl, stanzas
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package, System
 
 _DPKG = "/var/lib/dpkg"
@@ -20,7 +20,7 @@ _LICENSE_JOINT = re.compile(r",? (?:or|and|and/or) |, ")
 _COMMON_LICENSE = re.compile(r"/usr/share/common-licenses/([\w.-]*\w)")
 
 
-def catalogue(index: Index, system: System | None) -> Iterator[Found]:
+def catalogue(index: TreeIndex, system: System | None) -> Iterator[Found]:
     installed = [
         stanza
         for stanza in stanzas(index.text(f"{_DPKG}/status"))
@@ -54,7 +54,7 @@ def debian_package(
     return Package("deb", name, version, url, location, source, source_version, distro)
 
 
-def _package(index: Index, system: System | None, stanza: Mapping[str, str]) -> Package:
+def _package(index: TreeIndex, system: System | None, stanza: Mapping[str, str]) -> Package:
     name, version = stanza["package"], stanza["version"]
     source = _SOURCE.match(stanza.get("source", ""))
     package = debian_package(
@@ -80,7 +80,7 @@ def _names(relations: str, separator: str) -> list[str]:
     return [match[1] for part in relations.split(separator) if (match := _RELATION.match(part)) and match[1]]
 
 
-def _files(index: Index, stanza: Mapping[str, str], diversions: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+def _files(index: TreeIndex, stanza: Mapping[str, str], diversions: Mapping[str, tuple[str, str]]) -> dict[str, str]:
     name = stanza["package"]
     stem = f"{_DPKG}/info/{name}:{stanza.get('architecture')}"
     if not index.find(f"{stem}.list"):

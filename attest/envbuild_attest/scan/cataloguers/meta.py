@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_core.errors import MalformedError, check_format
 from envbuild_core.parsing.documents import parse_object
 
@@ -14,7 +14,7 @@ def record_path(name: str) -> str:
     return f"{RESERVED}/meta/{name}.json"
 
 
-def read_record(index: Index, name: str) -> dict[str, Any]:
+def read_record(index: TreeIndex, name: str) -> dict[str, Any]:
     """Empty where the tree has no such record."""
     path = record_path(name)
     if not (text := index.text(path)):

@@ -10,16 +10,16 @@ from posixpath import basename, dirname
 
 from envbuild_attest.scan.cataloguers.meta import as_list, objects, read_record
 from envbuild_attest.scan.cataloguers.records import Found, line, purl
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package
-from envbuild_attest.scan.tree import Entry
+from envbuild_attest.scan.tree import TreeEntry
 
 _STORE = "/nix/store/"
 _STORE_PATH = re.compile(_STORE + r"([0-9a-df-np-sv-z]{32})-([\w+.?=-]+?)(?:-([0-9][\w+.?=-]*))?", re.ASCII)
 _BASE32 = "0123456789abcdfghijklmnpqrsvwxyz"
 
 
-def catalogue(index: Index) -> Iterator[Found]:
+def catalogue(index: TreeIndex) -> Iterator[Found]:
     records = {str(record.get("path")): record for record in objects(read_record(index, "nix"), "paths")}
     packages = {}
     for entry in index.starting(_STORE):
@@ -40,7 +40,7 @@ def catalogue(index: Index) -> Iterator[Found]:
         yield Found(described, {entry.path: "" for entry in content if entry.kind != "dir"})
 
 
-def _nar_hash(index: Index, content: list[Entry]) -> bytes:
+def _nar_hash(index: TreeIndex, content: list[TreeEntry]) -> bytes:
     """The SHA-256 of a store path in Nix's archive format, which is how Nix itself records its content."""
     digest = hashlib.sha256()
 

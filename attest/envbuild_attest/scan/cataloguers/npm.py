@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from envbuild_attest.scan.cataloguers.licenses import license_names
 from envbuild_attest.scan.cataloguers.records import Found, is_word, line
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package
 
 _MANIFEST = "/package.json"
@@ -18,7 +18,7 @@ _INSTALLED = re.compile(r"/(?:node_modules|(?:share|lib|lib/[^/]+)/nodejs)/(?:@[
 _NEEDS = ("dependencies", "optionalDependencies", "peerDependencies")
 
 
-def catalogue(index: Index) -> Iterator[Found]:
+def catalogue(index: TreeIndex) -> Iterator[Found]:
     packages: dict[str, Package] = {}
     needs: dict[str, list[str]] = {}
     for path in index.paths:
@@ -66,7 +66,7 @@ def _package(path: str, manifest: Mapping[str, Any]) -> Package:
     )
 
 
-def _resolve(index: Index, packages: Mapping[str, Package], folder: str, name: str) -> Package | None:
+def _resolve(index: TreeIndex, packages: Mapping[str, Package], folder: str, name: str) -> Package | None:
     while True:
         entry = index.find(join(folder, "node_modules", name), follow=True)
         if entry and entry.path in packages:

@@ -10,7 +10,7 @@ from posixpath import dirname, join
 
 from envbuild_attest.scan.cataloguers.licenses import license_names
 from envbuild_attest.scan.cataloguers.records import Found, fields, is_word, line, purl
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package
 
 _RECORDS = (".dist-info/METADATA", ".egg-info/PKG-INFO", "/EGG-INFO/PKG-INFO", ".egg-info")
@@ -20,7 +20,7 @@ _FOR_AN_EXTRA = re.compile(r"\bextra\s*==")
 _SHA256 = re.compile(r"sha256=([A-Za-z0-9_-]{43})=?")
 
 
-def catalogue(index: Index) -> Iterator[Found]:
+def catalogue(index: TreeIndex) -> Iterator[Found]:
     found: list[tuple[Package, list[str]]] = []
     for path in index.paths:
         if path.endswith(_RECORDS) and index.entries[path].kind != "dir":
@@ -72,7 +72,7 @@ def _site(package: Package) -> str:
     return folder if package.location.endswith(".egg-info") else dirname(folder)
 
 
-def _files(index: Index, package: Package) -> dict[str, str]:
+def _files(index: TreeIndex, package: Package) -> dict[str, str]:
     if package.location.endswith(".egg-info"):
         return {package.location: ""}
     info, site = dirname(package.location), _site(package)

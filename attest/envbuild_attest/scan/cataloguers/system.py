@@ -9,7 +9,7 @@ from typing import Any
 from envbuild_attest.scan.cataloguers.debian import debian_package
 from envbuild_attest.scan.cataloguers.meta import RESERVED, objects, read_record, record_path
 from envbuild_attest.scan.cataloguers.records import Found, is_word, line, purl
-from envbuild_attest.scan.index import Index
+from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package, System
 from envbuild_core.errors import MalformedError
 from envbuild_core.image.folder import Image
@@ -23,14 +23,14 @@ _BANNER_BYTES = 1024
 _DEBIAN_BUILD = re.compile(r" Debian (\d[!-~]*) ")
 
 
-def read_system(index: Index) -> System | None:
+def read_system(index: TreeIndex) -> System | None:
     release = dict(_RELEASE_FIELD.findall(index.text("/etc/os-release") or index.text("/usr/lib/os-release")))
     if not is_word(release.get("ID")):
         return None
     return System(release["ID"], line(release.get("VERSION_ID")), line(release.get("PRETTY_NAME", release.get("NAME"))))
 
 
-def guest_agent(index: Index) -> Iterator[Found]:
+def guest_agent(index: TreeIndex) -> Iterator[Found]:
     if record := read_record(index, "image"):
         name, version = "envbuild-guest", line(record.get("envbuild"))
         package = Package(
@@ -46,7 +46,7 @@ def guest_agent(index: Index) -> Iterator[Found]:
         yield Found(package, {entry.path: "" for entry in index.starting(f"{RESERVED}/") if entry.kind != "dir"})
 
 
-def boot_packages(index: Index, system: System | None, image: Image) -> Iterator[Package]:
+def boot_packages(index: TreeIndex, system: System | None, image: Image) -> Iterator[Package]:
     """The packages that the two boot layers were made from. Each has its layer's digest."""
     record = read_record(index, "image")
     if isinstance(release := record.get("boot_release"), dict):  # it may be newer than the root's

@@ -71,7 +71,7 @@ class _Memo:
         return not (isinstance(value, arrays.Wrapper | arrays.State) and value.spent)
 
 
-class Machine:
+class PickleMachine:
     """`on_array` is called where joblib would read an array's bytes, with their layout if that is certain."""
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from envbuild_attest.scan.models.arrays import Layout
 from envbuild_attest.scan.models.callables import UNRESOLVED, is_dangerous
-from envbuild_attest.scan.models.machine import Import, Machine
+from envbuild_attest.scan.models.machine import Import, PickleMachine
 from envbuild_attest.scan.models.opcodes import OPCODES, Broken, OpcodeReader
 from envbuild_attest.scan.models.sighting import Budget, OverLimit, Sighting, combine
 
@@ -52,7 +52,7 @@ class _Walk:
         sighting, done = None, 0
         while done != count:
             self._imports = set()
-            machine = Machine(self._reader, self._budget, self._imports, self._array if self._joblib else None)
+            machine = PickleMachine(self._reader, self._budget, self._imports, self._array if self._joblib else None)
             problem = "its opcodes run over their frame"
             try:
                 machine.run()
@@ -75,11 +75,11 @@ class _Walk:
         if layout is None:
             raise Broken("the length of one of its arrays cannot be told")
         if layout.size is None:
-            Machine(self._reader, self._budget, self._imports).run()
+            PickleMachine(self._reader, self._budget, self._imports).run()
         else:
             self._reader.skip(layout.size + (self._reader.take(1)[0] if layout.padded else 0))
 
-    def _is_pickle(self, machine: Machine) -> bool:
+    def _is_pickle(self, machine: PickleMachine) -> bool:
         named = any(_NAME.fullmatch(module) and _NAME.fullmatch(name) for module, name in self._imports)
         if named and (machine.acted or machine.declared is not None):
             return True
@@ -89,7 +89,7 @@ class _Walk:
             return machine.memoized > 0 or any(is_dangerous(*found) for found in self._imports)
         return machine.memoized > 1
 
-    def _rate(self, machine: Machine, problem: str) -> Sighting:
+    def _rate(self, machine: PickleMachine, problem: str) -> Sighting:
         kind = f"pickle-{machine.protocol if machine.declared is None else machine.declared}"
         names = frozenset(map(_spelled, self._imports))
         if dangerous := sorted(_spelled(found) for found in self._imports if is_dangerous(*found)):

@@ -17,7 +17,7 @@ _EXAMPLE = 'write "github:OWNER/REPOSITORY/BRANCH#PACKAGE", "git+https://…#PAC
 
 
 @dataclass(frozen=True)
-class Reference:
+class FlakeReference:
     text: str
     flake: str
     """A URL, or a folder relative to the spec."""
@@ -25,7 +25,7 @@ class Reference:
     local: bool
 
     @classmethod
-    def parse(cls, text: str) -> "Reference":
+    def parse(cls, text: str) -> "FlakeReference":
         flake, _, attribute = text.partition("#")
         local = flake.startswith((".", "/", "path:"))
         if not _ATTRIBUTE.fullmatch(attribute or "default"):
@@ -60,8 +60,8 @@ class Reference:
         return base + "?" + urlencode(options, safe="/") if options else base
 
 
-def references(spec: Spec) -> list[Reference]:
-    return [Reference.parse(text) for text in spec.nix.packages]
+def references(spec: Spec) -> list[FlakeReference]:
+    return [FlakeReference.parse(text) for text in spec.nix.packages]
 
 
 def inputs(spec: Spec) -> Inputs | None:

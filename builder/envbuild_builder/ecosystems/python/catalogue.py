@@ -32,7 +32,7 @@ _VERSION_FROM_GIT = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs")
 
 
 @dataclass(frozen=True)
-class Candidate:
+class DistributionFile:
     name: str
     version: Version
     file: IndexFile
@@ -64,9 +64,9 @@ class Catalogue:
         self._downloads: dict[str, Download] = {}
         self._metadata: dict[tuple[str, str], Metadata] = {}
 
-    def candidates(self, name: str, hashes: Iterable[str] = ()) -> dict[Version, Candidate]:
+    def candidates(self, name: str, hashes: Iterable[str] = ()) -> dict[Version, DistributionFile]:
         """With `hashes`, only the files that may have one of them."""
-        best: dict[Version, Candidate] = {}
+        best: dict[Version, DistributionFile] = {}
         for candidate in sorted(self._offered(name), key=lambda each: (not each.usable, each.file.yanked, each.rank)):
             listed = {f"{algorithm}:{value}" for algorithm, value in candidate.file.hashes.items()}
             comparable = [value for value in hashes if value.partition(":")[0] in candidate.file.hashes]
@@ -74,7 +74,7 @@ class Catalogue:
                 best.setdefault(candidate.version, candidate)
         return best
 
-    def direct(self, need: Need, url: str, locked_commit: str | None) -> Candidate:
+    def direct(self, need: Need, url: str, locked_commit: str | None) -> DistributionFile:
         """The package at a git or plain URL."""
         subdirectory = parse_qs(urlsplit(url).fragment).get("subdirectory", [""])[0].strip("/")
         if subdirectory and not is_relative_path(subdirectory):
@@ -92,12 +92,12 @@ class Catalogue:
             problem = f"{need.name} comes from {redact(url)}, which envbuild cannot pin"
             raise InputError(problem, hint="use a released version, a git+https:// URL or the URL of an archive")
         file = IndexFile(filename, Endpoint(download.path.as_uri()), {"sha256": download.sha256})
-        metadata = self.metadata(Candidate(need.name, Version("0"), file, subdirectory=subdirectory))
+        metadata = self.metadata(DistributionFile(need.name, Version("0"), file, subdirectory=subdirectory))
         version = _direct_version(need, metadata, revision, commit)
         rank = self._rank(filename) if filename.endswith(".whl") else _SDIST_RANK
-        return Candidate(need.name, version, file, rank, registry, commit, subdirectory)
+        return DistributionFile(need.name, version, file, rank, registry, commit, subdirectory)
 
-    def metadata(self, candidate: Candidate) -> Metadata:
+    def metadata(self, candidate: DistributionFile) -> Metadata:
         key, filename = (candidate.file.source.url, candidate.subdirectory), candidate.file.filename
         if key not in self._metadata:
             if candidate.is_wheel:
@@ -107,7 +107,7 @@ class Catalogue:
                 self._metadata[key] = archives.sdist_metadata(path, filename, candidate.subdirectory)
         return self._metadata[key]
 
-    def download(self, candidate: Candidate) -> Download:
+    def download(self, candidate: DistributionFile) -> Download:
         file = candidate.file
         if not (download := self._cached(file)):
             take = partial(self._fetcher.take, hashes=file.hashes)
@@ -120,7 +120,7 @@ class Catalogue:
         sha256 = file.hashes.get("sha256")
         return self._downloads.get(file.source.url) or (find_cached(sha256, self._fetcher.home) if sha256 else None)
 
-    def _wheel_metadata(self, candidate: Candidate) -> str:
+    def _wheel_metadata(self, candidate: DistributionFile) -> str:
         file, client = candidate.file, self._fetcher.client
 
         def remotely(source: Endpoint) -> str:
@@ -139,7 +139,7 @@ class Catalogue:
             pass
         return archives.wheel_metadata((download or self.download(candidate)).path, file.filename)
 
-    def _list(self, name: str) -> list[Candidate]:
+    def _list(self, name: str) -> list[DistributionFile]:
         return [candidate for file in self._files(name) if (candidate := self._candidate(name, file))]
 
     def _files(self, name: str) -> list[IndexFile]:
@@ -159,7 +159,7 @@ class Catalogue:
                 return []
             raise
 
-    def _candidate(self, name: str, file: IndexFile) -> Candidate | None:
+    def _candidate(self, name: str, file: IndexFile) -> DistributionFile | None:
         try:
             if file.filename.endswith(".whl"):
                 (project, version), rank = file.filename.split("-")[:2], self._rank(file.filename)
@@ -167,7 +167,7 @@ class Catalogue:
                 project, version, rank = file.filename[: len(name) - 1] + match[1], match[2], _SDIST_RANK
             else:
                 return None
-            return Candidate(name, Version(version), file, rank) if canonicalize_name(project) == name else None
+            return DistributionFile(name, Version(version), file, rank) if canonicalize_name(project) == name else None
         except (ValueError, InputError):
             return None
 

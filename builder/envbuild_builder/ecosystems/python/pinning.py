@@ -7,7 +7,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from envbuild_builder.ecosystems import Request
-from envbuild_builder.ecosystems.python.catalogue import Candidate, Catalogue
+from envbuild_builder.ecosystems.python.catalogue import Catalogue, DistributionFile
 from envbuild_builder.ecosystems.python.solver import Problem, solve
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted
 from envbuild_builder.fetch.downloads import has_hash
@@ -54,7 +54,7 @@ class _Pinning:
             details["debian_build_packages"] = list(_COMPILERS)
         return Section(tuple(sorted(self._artifacts.values(), key=lambda item: item.path)), details)
 
-    def _direct(self, name: str, url: str) -> Candidate:
+    def _direct(self, name: str, url: str) -> DistributionFile:
         """A branch stays at its locked commit for as long as the requirement reads the same."""
         asked = [need for need in (*self._wanted.needs, *self._wanted.constraints) if need.name == name]
         need = replace(next(need for need in asked if need.url), specifier=max(need.specifier for need in asked))
@@ -76,7 +76,7 @@ class _Pinning:
                 self._artifacts[file.name, file.sha256] = replace(file, details=details | built)
         return [self._artifacts[file.name, file.sha256] for file in files]
 
-    def _file(self, candidate: Candidate, allowed: Sequence[str]) -> Artifact:
+    def _file(self, candidate: DistributionFile, allowed: Sequence[str]) -> Artifact:
         """It is downloaded only if neither the index nor the old lock gives its size and hash."""
         file, path = candidate.file, f"{candidate.name}/{candidate.file.filename}"
         size, sha256 = file.size, file.hashes.get("sha256")
@@ -94,7 +94,7 @@ class _Pinning:
                 raise NetworkError(problem, hint="check the hashes in the project's file, and the index")
         return Artifact(candidate.name, str(candidate.version), candidate.registry, path, size, sha256)
 
-    def _build_details(self, sdist: Candidate, problem: Problem, parents: tuple[str, ...]) -> dict[str, Any]:
+    def _build_details(self, sdist: DistributionFile, problem: Problem, parents: tuple[str, ...]) -> dict[str, Any]:
         if sdist.name in parents:
             raise EnvbuildError(
                 f"{sdist} has no wheel, and building it needs itself", hint="use a version with a wheel"
@@ -116,7 +116,7 @@ class _Pinning:
         subdirectory = {"subdirectory": sdist.subdirectory} if sdist.subdirectory else {}
         return {"build_requires": sorted(tool.sha256 for tool in tools), **subdirectory}
 
-    def _build_pins(self, sdist: Candidate) -> dict[str, str]:
+    def _build_pins(self, sdist: DistributionFile) -> dict[str, str]:
         """What built it last time, or else what builds the others."""
         used = {tool for old in self._kept if old.name == sdist.name for tool in old.details.get("build_requires", ())}
         return {old.name: old.version for old in sorted(self._kept, key=lambda old: old.sha256 in used)}

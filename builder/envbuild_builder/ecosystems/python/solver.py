@@ -22,7 +22,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from envbuild_builder.ecosystems.python.archives import Metadata
-from envbuild_builder.ecosystems.python.catalogue import Candidate, Catalogue
+from envbuild_builder.ecosystems.python.catalogue import Catalogue, DistributionFile
 from envbuild_builder.ecosystems.python.wanted import Need
 from envbuild_builder.spec.releases import Release
 from envbuild_core import progress
@@ -41,7 +41,7 @@ class Problem:
     needs: Sequence[Need]
     constraints: Sequence[Need] = ()
     preferred: Mapping[str, str] = field(default_factory=dict)
-    direct: Mapping[str, Candidate] = field(default_factory=dict)
+    direct: Mapping[str, DistributionFile] = field(default_factory=dict)
 
     def is_settled(self, name: str) -> bool:
         return any(need.settled for need in self.needs if need.name == name)
@@ -50,7 +50,7 @@ class Problem:
         return [value for need in (*self.needs, *self.constraints) if need.name == name for value in need.hashes]
 
 
-def solve(problem: Problem, catalogue: Catalogue, release: Release, home: Home) -> list[Candidate]:
+def solve(problem: Problem, catalogue: Catalogue, release: Release, home: Home) -> list[DistributionFile]:
     if not problem.needs:
         return []
     index = _Index(problem, catalogue)
@@ -106,7 +106,7 @@ class _Index:
         self.failures: list[Exception] = []
         self._problem = problem
 
-    def candidates(self, name: str) -> Mapping[Version, Candidate]:
+    def candidates(self, name: str) -> Mapping[Version, DistributionFile]:
         if direct := self._problem.direct.get(name):
             return {direct.version: direct}
         if name.startswith(_BY_URL):

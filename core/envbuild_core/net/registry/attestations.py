@@ -14,7 +14,7 @@ from envbuild_core.errors import MalformedError
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.image.manifest import MANIFEST_TYPE, TITLE, Descriptor, Manifest
 from envbuild_core.net.registry.referrers import Entry, add_referrers, annotation, list_referrers
-from envbuild_core.net.registry.repository import Repository
+from envbuild_core.net.registry.repository import RegistryRepository
 from envbuild_core.parsing.documents import member, parse_object
 
 ATTESTATION_TYPE = "application/vnd.envbuild.attestation.v1"
@@ -34,7 +34,7 @@ def content_digest(attestation: Attestation) -> str:
     return digest_bytes(canonical_json({name: digest_bytes(data) for name, data in attestation.files.items()}))
 
 
-def push_attestations(repository: Repository, image: Manifest, attestations: Sequence[Attestation]) -> int:
+def push_attestations(repository: RegistryRepository, image: Manifest, attestations: Sequence[Attestation]) -> int:
     """Add those that the repository lacks, and give their number."""
     current = {annotation(entry, _CONTENT) for entry in _newest(list_referrers(repository, image.digest))}
     new = [each for each in attestations if each.files and content_digest(each) not in current]
@@ -49,7 +49,7 @@ def push_attestations(repository: Repository, image: Manifest, attestations: Seq
     return len(new)
 
 
-def pull_attestations(repository: Repository, digest: str, held: Sequence[Attestation]) -> list[Attestation]:
+def pull_attestations(repository: RegistryRepository, digest: str, held: Sequence[Attestation]) -> list[Attestation]:
     """Each signer's latest. One that equals something in `held` is not downloaded again."""
     entries = _newest(list_referrers(repository, digest))
     if len(entries) > limits.MAX_SIGNERS:
@@ -75,7 +75,7 @@ def _newest(entries: Sequence[Entry]) -> list[Entry]:
     return list({annotation(entry, _FOLDER): entry for entry in by_age}.values())
 
 
-def _download(repository: Repository, entry: Entry, budget: int) -> Attestation:
+def _download(repository: RegistryRepository, entry: Entry, budget: int) -> Attestation:
     raw = repository.get_manifest(Descriptor.parse(entry, "its entry").digest)
     if raw is None:
         raise MalformedError("its manifest has been deleted")

@@ -17,7 +17,7 @@ from envbuild_core import limits, progress
 from envbuild_core.errors import MalformedError, NetworkError
 from envbuild_core.net import http
 from envbuild_core.net.registry.credentials import Credential, find_credential
-from envbuild_core.net.registry.reference import Reference, is_loopback
+from envbuild_core.net.registry.reference import RegistryReference, is_loopback
 from envbuild_core.parsing.documents import parse_object
 
 INSECURE_VARIABLE = "ENVBUILD_INSECURE_REGISTRIES"
@@ -41,8 +41,8 @@ class TransientError(NetworkError):
         self.pause = pause
 
 
-class Connection:
-    def __init__(self, reference: Reference, *, write: bool) -> None:
+class RegistryConnection:
+    def __init__(self, reference: RegistryReference, *, write: bool) -> None:
         self.reference = reference
         self._scope = f"repository:{reference.repository}:{'pull,push' if write else 'pull'}"
         self._session = http.session(retries=0)

@@ -20,7 +20,7 @@ _REFERENCE = re.compile(
 
 
 @dataclass(frozen=True)
-class Reference:
+class RegistryReference:
     registry: str
     repository: str
     tag: str | None
@@ -28,7 +28,7 @@ class Reference:
     """When there is a tag too, the digest decides what is pulled."""
 
     @classmethod
-    def parse(cls, text: str) -> "Reference":
+    def parse(cls, text: str) -> "RegistryReference":
         match = _REFERENCE.fullmatch(text)
         if not match and re.match(r"\w+://[^/]*@|\w+://[^/]*:[^/]*[^/0-9\]][^/\]]*/.*@", text):
             raise InputError("a reference cannot hold a user or password", hint="sign in with `docker login`")

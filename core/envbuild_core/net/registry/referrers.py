@@ -8,7 +8,7 @@ from envbuild_core.digests import canonical_json, digest_bytes
 from envbuild_core.errors import MalformedError, NetworkError
 from envbuild_core.image.manifest import MANIFEST_TYPE
 from envbuild_core.net.registry.connection import TransientError
-from envbuild_core.net.registry.repository import INDEX_TYPE, Repository
+from envbuild_core.net.registry.repository import INDEX_TYPE, RegistryRepository
 from envbuild_core.parsing.documents import member, parse_object
 
 Entry = dict[str, Any]
@@ -18,13 +18,13 @@ _WHAT = "the registry's list of referrers"
 _NO_API = (400, 404, 405, 406, 501)
 
 
-def list_referrers(repository: Repository, digest: str) -> list[Entry]:
+def list_referrers(repository: RegistryRepository, digest: str) -> list[Entry]:
     """A registry that has gained the API may still hold earlier referrers under the tag, so both are read."""
     return _from_api(repository, digest) + _from_tag(repository, digest)
 
 
 def add_referrers(
-    repository: Repository, digest: str, manifests: Sequence[dict[str, Any]], outdated: Callable[[Entry], bool]
+    repository: RegistryRepository, digest: str, manifests: Sequence[dict[str, Any]], outdated: Callable[[Entry], bool]
 ) -> None:
     """Store manifests whose subject is `digest`. Where the tag lists them, `outdated` entries are dropped from it."""
     unlisted = []
@@ -52,7 +52,7 @@ def annotation(entry: Entry, name: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _from_api(repository: Repository, digest: str) -> list[Entry]:
+def _from_api(repository: RegistryRepository, digest: str) -> list[Entry]:
     entries: list[Entry] = []
     url: str | None = f"referrers/{digest}"
 
@@ -72,7 +72,7 @@ def _from_api(repository: Repository, digest: str) -> list[Entry]:
     raise MalformedError(f"{_WHAT} is over the limit of {limits.MAX_REFERRER_PAGES} pages")
 
 
-def _from_tag(repository: Repository, digest: str) -> list[Entry]:
+def _from_tag(repository: RegistryRepository, digest: str) -> list[Entry]:
     raw = repository.get_manifest(_tag(digest), limits.MAX_REGISTRY_REPLY_BYTES)
     return [] if raw is None else _entries(raw)
 

@@ -10,7 +10,7 @@ from envbuild_core import limits, progress
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.image.manifest import MANIFEST_TYPE, Descriptor
-from envbuild_core.net.registry.connection import Connection, TransientError
+from envbuild_core.net.registry.connection import RegistryConnection, TransientError
 from envbuild_core.parsing.units import format_size
 
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
@@ -21,7 +21,7 @@ _ACCEPT = f"{MANIFEST_TYPE}, {INDEX_TYPE}, {_DOCKER}.v2+json, {_DOCKER}.list.v2+
 _REPORT_BYTES = 8 * limits.MIB
 
 
-class Repository(Connection):
+class RegistryRepository(RegistryConnection):
     def get_manifest(self, name: str, limit: int = limits.MAX_MANIFEST_BYTES) -> bytes | None:
         """The manifest with this tag or digest, or None."""
 

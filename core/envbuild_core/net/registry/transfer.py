@@ -16,18 +16,18 @@ from envbuild_core.image.folder import Image, read_manifest
 from envbuild_core.image.manifest import CONFIG, MANIFEST, Descriptor, Manifest
 from envbuild_core.image.store import Store
 from envbuild_core.net.registry.attestations import content_digest, pull_attestations, push_attestations
-from envbuild_core.net.registry.reference import Reference
-from envbuild_core.net.registry.repository import Repository
+from envbuild_core.net.registry.reference import RegistryReference
+from envbuild_core.net.registry.repository import RegistryRepository
 from envbuild_core.parsing.documents import member, parse_object
 
 
-def push_image(image: Image, attestations: Sequence[Attestation], reference: Reference) -> int:
+def push_image(image: Image, attestations: Sequence[Attestation], reference: RegistryReference) -> int:
     """Give the bytes of layers that had to be sent. The tag moves last, so it never names an image without signers."""
     if reference.digest not in (None, image.digest):
         raise InputError(f"the image is {image.digest}, not {reference.digest}", hint="name a tag instead")
     image.check_chunks()
     sent = 0
-    with Repository(reference, write=True) as repository:
+    with RegistryRepository(reference, write=True) as repository:
         for name, blob in _blobs(image.manifest).items():
             with open_regular(image.folder / name) as file:
                 sent += blob.size if repository.upload(name, blob, file) else 0
@@ -39,14 +39,14 @@ def push_image(image: Image, attestations: Sequence[Attestation], reference: Ref
 
 
 @contextmanager
-def pull_image(reference: Reference, store: Store, *, repair: bool) -> Iterator[str]:
+def pull_image(reference: RegistryReference, store: Store, *, repair: bool) -> Iterator[str]:
     """Bring an image and its attestations into the store, and give its digest, kept from `gc` during the block.
 
     The tag is resolved once. Nothing is stored until everything has arrived and matches. With `repair`, a copy that
     the store already has is hashed, and mended if it is damaged.
     """
     with ExitStack() as stack:
-        with Repository(reference, write=False) as repository:
+        with RegistryRepository(reference, write=False) as repository:
             manifest = _resolve(repository)
             digest = manifest.digest
             stored = _hold(stack, store, digest)
@@ -64,7 +64,7 @@ def _blobs(manifest: Manifest) -> dict[str, Descriptor]:
     return {CONFIG: manifest.config, **manifest.layers}
 
 
-def _resolve(repository: Repository) -> Manifest:
+def _resolve(repository: RegistryRepository) -> Manifest:
     reference = repository.reference
     raw = repository.get_manifest(reference.digest or reference.tag or "")
     if raw is None:
@@ -88,7 +88,7 @@ def _is_intact(store: Store, digest: str) -> bool:
     return False
 
 
-def _download(repository: Repository, manifest: Manifest, store: Store, target: Path) -> None:
+def _download(repository: RegistryRepository, manifest: Manifest, store: Store, target: Path) -> None:
     local = _local_blobs(store)
     for name, blob in _blobs(manifest).items():
         if not any(_copy_if_right(source, blob, target / name) for source in local.get(blob.digest, ())):

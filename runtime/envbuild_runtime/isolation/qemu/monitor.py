@@ -9,14 +9,14 @@ from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.parsing.documents import parse_object
 from envbuild_core.text import printable
-from envbuild_runtime.agent.channel import Peer
+from envbuild_runtime.agent.channel import GuestRunner
 from envbuild_runtime.errors import GuestError
 
 
 class Monitor:
     """One thread at a time may use it."""
 
-    def __init__(self, connection: socket.socket, peer: Peer) -> None:
+    def __init__(self, connection: socket.socket, peer: GuestRunner) -> None:
         connection.settimeout(limits.ANSWER_SECONDS)
         self._connection, self._peer = connection, peer
         self._lines = connection.makefile("rb")
