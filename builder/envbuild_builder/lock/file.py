@@ -14,8 +14,8 @@ from envbuild_builder import ecosystems
 from envbuild_builder.spec.loading import Spec
 from envbuild_core.digests import canonical_json, digest_bytes
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError, UnsupportedFormatError, check_format
-from envbuild_core.image.manifest import PLATFORM
 from envbuild_core.parsing.documents import member, parse_object
+from envbuild_core.platform import PLATFORM
 from envbuild_core.text import read_text
 
 FORMAT = 1
@@ -102,7 +102,7 @@ class Lock:
 
     def to_json(self) -> dict[str, Any]:
         sections = {name: self.sections[name].to_json() for name in sorted(self.sections)}
-        return {"format": FORMAT, "platform": PLATFORM, **sections}
+        return {"format": FORMAT, "platform": PLATFORM.nix, **sections}
 
     def to_bytes(self) -> bytes:
         """The one spelling of this lock, whatever an editor or git has done to its file."""
@@ -116,8 +116,8 @@ class Lock:
     def parse(cls, data: bytes, what: str) -> "Lock":
         document = parse_object(data, what)
         check_format(what, document.pop("format", None), FORMAT)
-        if (platform := document.pop("platform", None)) != PLATFORM:
-            raise UnsupportedFormatError(f"{what} is for {platform}, and this envbuild knows only {PLATFORM}")
+        if (platform := document.pop("platform", None)) != PLATFORM.nix:
+            raise UnsupportedFormatError(f"{what} is for {platform}, and this envbuild knows only {PLATFORM.nix}")
         if unknown := sorted(document.keys() - set(ecosystems.NAMES)):
             raise UnsupportedFormatError(f"{what} has the unknown section `{unknown[0]}`", hint="upgrade envbuild")
         return cls({name: Section.parse(value, f"{what}: section `{name}`") for name, value in document.items()})

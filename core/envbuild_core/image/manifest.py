@@ -10,9 +10,9 @@ from envbuild_core.digests import canonical_json, digest_bytes, is_digest
 from envbuild_core.errors import InputError, MalformedError, UnsupportedFormatError, check_format
 from envbuild_core.image.chunks import CHUNK_BYTES
 from envbuild_core.parsing.documents import member, parse_object
+from envbuild_core.platform import PLATFORM
 
 FORMAT = 1
-PLATFORM = "x86_64-linux"
 
 MANIFEST = "manifest.json"
 CONFIG = "config.json"
@@ -142,7 +142,7 @@ class ImageConfig:
             {
                 "format": FORMAT,
                 "name": self.name,
-                "platform": PLATFORM,
+                "platform": PLATFORM.nix,
                 "verity": asdict(self.verity),
                 "chunks": {"size": CHUNK_BYTES, "sha256": dict(self.chunks)},
                 "env": dict(self.env),
@@ -154,8 +154,8 @@ class ImageConfig:
     def parse(cls, raw: bytes) -> "ImageConfig":
         document = parse_object(raw, CONFIG)
         check_format("the image", document.get("format"), FORMAT)
-        if (platform := member(document, "platform", str, CONFIG)) != PLATFORM:
-            raise UnsupportedFormatError(f"the image is for {platform}, and this envbuild knows only {PLATFORM}")
+        if (platform := member(document, "platform", str, CONFIG)) != PLATFORM.nix:
+            raise UnsupportedFormatError(f"the image is for {platform}, and this envbuild knows only {PLATFORM.nix}")
         name = member(document, "name", str, CONFIG)
         verity = Verity(*(member(document.get("verity"), key, str, CONFIG) for key in ("root", "salt")))
         hashes = member(document.get("chunks"), "sha256", dict, CONFIG)

@@ -11,11 +11,12 @@ from typing import Self
 from envbuild_attest.admission import Admitted, rules
 from envbuild_core import limits, progress
 from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
+from envbuild_core.guest_layout import USER_ID
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.text import printable
 from envbuild_runtime.agent import defaults, proxy_port
-from envbuild_runtime.agent.process import USER, Process
+from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.isolation import snapshots
 from envbuild_runtime.isolation.qemu import accelerator, instance
@@ -134,7 +135,7 @@ class Machine:
         terminal: tuple[int, int] | None = None,
         timeout: float | None = None,
         inspect: bool = False,
-        user: int = USER,
+        user: int = USER_ID,
     ) -> Process:
         """Start a command as `user`, with exactly the variables `env`, whose PATH finds the program.
 

@@ -10,13 +10,11 @@ from typing import Any
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
+from envbuild_core.guest_layout import USER_ID
 from envbuild_runtime.agent.channel import Channel, explain_error
 from envbuild_runtime.agent.streams import Reader, Writer
 from envbuild_runtime.errors import GuestError, OutputLimitError
 
-USER = 1000
-INSPECTOR = 65534
-"""The user that envbuild's own helpers run as. It owns no file."""
 CANNOT_START = 126
 LINGER_SECONDS = 1.0
 """How long output stays open after the command ends, when something that it left running still holds it."""
@@ -35,7 +33,7 @@ class Process:
         terminal: tuple[int, int] | None = None,
         timeout: float | None = None,
         inspect: bool = False,
-        user: int = USER,
+        user: int = USER_ID,
     ) -> None:
         request = _request(argv, env, cwd) | {"terminal": terminal and _size(*terminal), "inspect": inspect}
         if timeout is not None and (math.isnan(timeout) or timeout <= 0):

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
+from envbuild_core.guest_layout import INSPECTOR_ID, USER_ID
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_runtime.agent.process import INSPECTOR, USER
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version
 
@@ -134,7 +134,7 @@ class Guest:
 
     def spawn(self, argv: list[str], *, inspect: bool, timeout: float | None) -> "Process":
         """Start a helper. One that may read any file runs as another user, whom the sandbox's commands cannot kill."""
-        user = INSPECTOR if inspect else USER
+        user = INSPECTOR_ID if inspect else USER_ID
         return self.machine.spawn(argv, env=_ENV, cwd=WORKSPACE, timeout=timeout, inspect=inspect, user=user)
 
     def _keep(self, pieces: Iterable[bytes], expected: int) -> Span:

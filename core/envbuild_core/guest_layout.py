@@ -1,0 +1,53 @@
+"""The users, paths and ports inside a guest.
+
+The builder lays an image out by these values, the scanner looks for its records at them, and the runtime relies on
+them. Released images have them built in, so changing one needs a new version of the image format. Nix cannot import
+this file, so `layout.nix` in the builder's Nix library repeats the values that builds need. A test compares the two.
+"""
+
+HOSTNAME = "sandbox"
+
+ROOT_ID = 0
+USER_NAME = "sandbox"
+USER_ID = 1000
+"""The user and group that commands run as."""
+INSPECTOR_ID = 65534
+"""The user that envbuild's own helper programs run as. It owns no file."""
+
+HOME = "/home/sandbox"
+SHELL = "/bin/bash"
+WORKSPACE = "/workspace"
+"""Where the host's folder is copied to, and where commands start."""
+
+VENV = "/opt/venv"
+NODE_MODULES = "/node_modules"
+GLOBAL_NODE_MODULES = "/usr/local/lib/node_modules"
+NIX_PROGRAMS = "/opt/nix/bin"
+MODELS = "/models"
+"""Where a model goes when the spec gives it no path."""
+
+ENVBUILD_FILES = "/usr/lib/envbuild"
+"""The guest agent, and the records that the scanner cannot derive from the root's other files."""
+
+IMAGE_LAYER = "/run/envbuild/image"
+WRITTEN_LAYER = "/run/envbuild/disk/upper"
+"""The two layers of the root's overlay: the verified image, and everything written since the boot."""
+
+DEFAULTS = "/run/defaults"
+"""What the host installs into every guest after it boots: a `python` command and a git configuration."""
+DEFAULT_PROGRAMS = f"{DEFAULTS}/bin"
+DEFAULT_GIT_CONFIG = f"{DEFAULTS}/gitconfig"
+
+RESERVED_PATHS = ("/dev", "/proc", "/run", "/sys", "/tmp", ENVBUILD_FILES, WORKSPACE)
+"""The folders in which a spec may not place files."""
+
+SYSTEM_PATH = "/usr/bin:/bin"
+"""The search path for envbuild's own commands in a guest, which must not pick up a project's programs."""
+IMAGE_PATH = (
+    f"{VENV}/bin:{NODE_MODULES}/.bin:{NIX_PROGRAMS}:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+)
+"""The search path for every program that an image can hold."""
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+PROXY_PORT = 3128
+"""The port on the guest's loopback whose connections reach the egress proxy on the host."""
