@@ -1,4 +1,7 @@
-"""The `attestations/` folder of an image, as plain bytes. Nothing here checks a signature."""
+"""The `attestations/` folder of an image, which has a subfolder for each signer.
+
+The files are handled as plain bytes. Nothing here checks a signature.
+"""
 
 import re
 from collections.abc import Mapping
@@ -21,16 +24,22 @@ _FILE = re.compile(rf"{re.escape(PROVENANCE_BUNDLE)}|{re.escape(SBOM_BUNDLE)}|{I
 
 @dataclass(frozen=True)
 class Attestation:
-    """One signer's folder: its name, which proves nothing, and its files by relative path."""
+    """The files in one signer's folder.
+
+    Creating it checks every name, so that writing it out cannot reach outside the target folder.
+    """
 
     folder: str
+    """The folder's name. Anyone can choose it, so it does not prove who signed."""
     files: Mapping[str, bytes]
+    """The content of each file, by its path relative to the folder."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(_PART, self.folder) or not all(_FILE.fullmatch(name) for name in self.files):
             raise MalformedError(f"the attestation {self.folder!r} has an invalid file or folder name")
 
     def write(self, target: Path) -> None:
+        """Write the files into the folder `target`, creating it if necessary."""
         target.mkdir(parents=True, exist_ok=True)
         for name, data in self.files.items():
             (target / name).parent.mkdir(exist_ok=True)
@@ -38,7 +47,11 @@ class Attestation:
 
 
 def read_attestations(image_folder: Path) -> list[Attestation]:
-    """Every signer's folder, within one budget of bytes for them all. Links and unknown files are passed over."""
+    """Return the attestations in an untrusted image folder, one for each signer's folder.
+
+    Symbolic links and unknown files are skipped, and unsafe characters in a folder's name are replaced.
+    `MAX_ATTESTATION_BYTES` applies to all the signers' files together.
+    """
     folders = [path for path in _children(image_folder / ATTESTATIONS) if path.is_dir()]
     if len(folders) > limits.MAX_SIGNERS:
         raise MalformedError(f"{image_folder} is over the limit of {limits.MAX_SIGNERS} signers")
@@ -59,6 +72,7 @@ def read_attestations(image_folder: Path) -> list[Attestation]:
 
 
 def _children(folder: Path) -> list[Path]:
+    """Return the sorted entries of `folder`, without symbolic links. A missing or linked folder has none."""
     if folder.is_symlink() or not folder.is_dir():
         return []
     return sorted(path for path in folder.iterdir() if not path.is_symlink())

@@ -1,7 +1,7 @@
-"""An image's folder, which looks the same in the store and in an export."""
+"""Opening, checking and copying an image's folder, which has the same layout in the store and in an export."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,7 +28,12 @@ IMAGE_FILES = (*LAYER_TYPES, CONFIG, MANIFEST)
 
 
 class Image:
-    """An open image. Its layers are held as descriptors, so what is hashed here is what later readers get."""
+    """An open image, which `gc` leaves alone until it is closed.
+
+    Opening it checks the config against the manifest, but does not hash the layers: `check_chunks` does that, and sets
+    `checked`. The layers are held as open file descriptors, so replacing a file in the folder does not change what
+    later readers get.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
         self.folder = folder
@@ -42,25 +47,27 @@ class Image:
             self._stack = stack.pop_all()
 
     def fileno(self, layer: str) -> int:
-        """The layer's descriptor. It is shared: read it with `os.pread`."""
+        """Return a layer's file descriptor. All readers share its position, so read it with `os.pread`."""
         return self._files[layer].fileno()
 
     def read(self, layer: str) -> bytes:
-        """A whole layer other than the root, unchecked."""
+        """Return the whole content of a layer without checking it. The root is too large to be read this way."""
         return os.pread(self.fileno(layer), self.manifest.layers[layer].size, 0)
 
     def check_chunks(self) -> None:
-        """Hash every byte of every layer, on all cores, against the config."""
+        """Hash every layer on all cores, and raise `DigestMismatchError` unless it matches the config's hashes."""
         for name, descriptor in self.manifest.layers.items():
             check_size(name, os.fstat(self.fileno(name)).st_size, descriptor)
-        for name, found in zip(LAYER_TYPES, chunk_hashes([self.fileno(n) for n in LAYER_TYPES]), strict=True):
+        hashes = chunk_hashes([self.fileno(name) for name in LAYER_TYPES])
+        for name, found in zip(LAYER_TYPES, hashes, strict=True):
             expected = self.config.chunks[name]
             if found != expected:
-                first = next((n for n, (a, b) in enumerate(zip(found, expected, strict=False)) if a != b), 0)
+                first = _first_difference(found, expected)
                 raise DigestMismatchError(f"{name} differs from the manifest in its chunk at {first * CHUNK_BYTES}")
         self.checked = True
 
     def close(self) -> None:
+        """Close the layers, and let `gc` remove the image again."""
         self._stack.close()
 
     def __enter__(self) -> Self:
@@ -71,10 +78,12 @@ class Image:
 
 
 def read_manifest(folder: Path) -> bytes:
+    """Return the bytes of the manifest in an untrusted image folder."""
     return read_regular(folder / MANIFEST, limits.MAX_MANIFEST_BYTES)
 
 
 def read_config(folder: Path, manifest: Manifest) -> ImageConfig:
+    """Return the config in an untrusted image folder, after checking its size and digest against `manifest`."""
     raw = read_regular(folder / CONFIG, limits.MAX_CONFIG_BYTES)
     check_size(CONFIG, len(raw), manifest.config)
     if digest_bytes(raw) != manifest.config.digest:
@@ -83,28 +92,34 @@ def read_config(folder: Path, manifest: Manifest) -> ImageConfig:
 
 
 def check_size(name: str, size: int, descriptor: Descriptor) -> None:
+    """Raise `DigestMismatchError` unless `size`, the size of the file `name`, is what `descriptor` says."""
     if size != descriptor.size:
         raise DigestMismatchError(f"{name} has {size:,} bytes, and the manifest says {descriptor.size:,}")
 
 
 def describe(folder: Path, *, name: str, verity: Verity, env: Mapping[str, str], sandbox: SandboxDefaults) -> Manifest:
-    """Write the config and the manifest for the layers in `folder`."""
+    """Hash the layers in `folder`, write the config and the manifest beside them, and return the manifest."""
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         digests = {layer: pool.submit(digest_file, folder / layer) for layer in LAYER_TYPES}
         descriptors = [stack.enter_context(open_regular(folder / layer)).fileno() for layer in LAYER_TYPES]
         chunks = dict(zip(LAYER_TYPES, chunk_hashes(descriptors), strict=True))
     config = ImageConfig(name, verity, chunks, env, sandbox).to_bytes()
-    manifest = Manifest.create(
-        Descriptor(CONFIG_TYPE, digest_bytes(config), len(config)),
-        {n: Descriptor(kind, digests[n].result(), (folder / n).stat().st_size) for n, kind in LAYER_TYPES.items()},
-    )
+    layers = {
+        layer: Descriptor(media_type, digests[layer].result(), (folder / layer).stat().st_size)
+        for layer, media_type in LAYER_TYPES.items()
+    }
+    manifest = Manifest.create(Descriptor(CONFIG_TYPE, digest_bytes(config), len(config)), layers)
     (folder / CONFIG).write_bytes(config)
     (folder / MANIFEST).write_bytes(manifest.raw)
     return manifest
 
 
 def copy_image(source: Path, target: Path, manifest: Manifest) -> None:
-    """Copy an untrusted image into the folder `target`: regular files only, and no more than `manifest` lists."""
+    """Copy an untrusted image into the existing folder `target`, without its attestations.
+
+    Only the regular files that `manifest` lists are copied, and only if they have the listed sizes. Their content is
+    not hashed here.
+    """
     for name, descriptor in {**manifest.layers, CONFIG: manifest.config}.items():
         with open_regular(source / name) as reader, (target / name).open("wb") as writer:
             check_size(name, os.fstat(reader.fileno()).st_size, descriptor)
@@ -112,3 +127,11 @@ def copy_image(source: Path, target: Path, manifest: Manifest) -> None:
             while data := reader.read(min(left, limits.MIB)):
                 left -= writer.write(data)
     (target / MANIFEST).write_bytes(manifest.raw)
+
+
+def _first_difference(found: Sequence[str], expected: Sequence[str]) -> int:
+    """Return the index of the first hash that differs, or 0 if the lists differ only in length."""
+    for index, (found_hash, expected_hash) in enumerate(zip(found, expected, strict=False)):
+        if found_hash != expected_hash:
+            return index
+    return 0

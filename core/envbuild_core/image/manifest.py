@@ -1,4 +1,8 @@
-"""The two documents that describe an image: its OCI manifest, whose SHA-256 is the image digest, and its config."""
+"""The two documents that describe an image: its OCI manifest and its config.
+
+The manifest lists the digest of the config and of every layer, and its own SHA-256 is the image digest. The config
+holds what is needed to check and boot the layers. Both are parsed as untrusted input.
+"""
 
 import re
 from collections.abc import Mapping
@@ -32,7 +36,9 @@ LAYER_TYPES = {
     INITRD: "application/vnd.envbuild.initrd.v1",
     LOCK: "application/vnd.envbuild.lock.v1+json",
 }
+"""The media type of each layer, by its file name, in the order in which a manifest must list the layers."""
 TITLE = "org.opencontainers.image.title"
+"""The OCI annotation that gives a layer's file name."""
 
 VERITY_BLOCK_BYTES = 4096
 
@@ -41,10 +47,12 @@ _HEX = re.compile(r"[0-9a-f]{64}")
 
 
 def is_image_name(name: str) -> bool:
+    """Return whether `name` is a valid image name. A name that ends in `.toml` would be mistaken for a spec."""
     return _NAME.fullmatch(name) is not None and not name.endswith(".toml")
 
 
 def check_image_name(name: str) -> str:
+    """Return `name` if it is a valid image name, and raise `InputError` otherwise."""
     if not is_image_name(name):
         raise InputError(
             f"{name!r} is not an image name",
@@ -55,33 +63,43 @@ def check_image_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Descriptor:
+    """An OCI content descriptor: the media type, digest and size in bytes of one blob."""
+
     media_type: str
     digest: str
     size: int
 
     @classmethod
     def parse(cls, value: object, what: str) -> "Descriptor":
+        """Read a descriptor from untrusted JSON. `what` names it in errors."""
         digest, size = member(value, "digest", str, what), member(value, "size", int, what)
         if not is_digest(digest) or size < 0:
             raise MalformedError(f"{what} has an invalid digest or size")
         return cls(member(value, "mediaType", str, what), digest, size)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the descriptor with the key names that OCI uses."""
         return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """An image's OCI manifest, which lists its config and its layers."""
+
     raw: bytes
+    """The manifest's exact bytes, which the image digest is taken over."""
     config: Descriptor
     layers: Mapping[str, Descriptor]
+    """The descriptor of each layer, by its file name."""
 
     @property
     def digest(self) -> str:
+        """The image digest, which identifies the image and is what signers sign."""
         return digest_bytes(self.raw)
 
     @classmethod
     def create(cls, config: Descriptor, layers: Mapping[str, Descriptor]) -> "Manifest":
+        """Return the manifest of a new image. The same descriptors always give the same bytes."""
         document = {
             "schemaVersion": 2,
             "mediaType": MANIFEST_TYPE,
@@ -93,6 +111,7 @@ class Manifest:
 
     @classmethod
     def parse(cls, raw: bytes) -> "Manifest":
+        """Read an untrusted manifest, which must list exactly envbuild's layers, each within its size limit."""
         document = parse_object(raw, MANIFEST)
         kind = document.get("artifactType")
         if kind != ARTIFACT_TYPE and str(kind).startswith(ARTIFACT_TYPE.removesuffix("1")):
@@ -113,7 +132,10 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Verity:
-    """dm-verity format 1 with SHA-256, 4096-byte blocks and no superblock. Both values are 64 hex digits."""
+    """The root hash and the salt of the root file system's dm-verity tree, each as 64 hex digits.
+
+    The tree is in dm-verity's format 1, with SHA-256, 4096-byte blocks and no superblock.
+    """
 
     root: str
     salt: str
@@ -121,7 +143,7 @@ class Verity:
 
 @dataclass(frozen=True)
 class SandboxDefaults:
-    """The spec's `[sandbox]`, with sizes in bytes."""
+    """The spec's `[sandbox]` table: what a sandbox gets unless its caller asks otherwise. Sizes are in bytes."""
 
     cpus: int = 1
     memory: int = 1 * limits.GIB
@@ -131,13 +153,19 @@ class SandboxDefaults:
 
 @dataclass(frozen=True)
 class ImageConfig:
+    """The content of an image's `config.json`."""
+
     name: str
+    """The name from the spec. It is called the signed name, because signatures cover it, unlike a store name."""
     verity: Verity
     chunks: Mapping[str, tuple[str, ...]]
+    """The hex SHA-256 of every chunk of each layer, by the layer's file name. See `chunks.py`."""
     env: Mapping[str, str]
+    """The environment variables that commands in the guest get."""
     sandbox: SandboxDefaults
 
     def to_bytes(self) -> bytes:
+        """Return the config as canonical JSON."""
         return canonical_json(
             {
                 "format": FORMAT,
@@ -152,6 +180,7 @@ class ImageConfig:
 
     @classmethod
     def parse(cls, raw: bytes) -> "ImageConfig":
+        """Read an untrusted config, and refuse one that is malformed, too new or for another platform."""
         document = parse_object(raw, CONFIG)
         check_format("the image", document.get("format"), FORMAT)
         if (platform := member(document, "platform", str, CONFIG)) != PLATFORM.nix:
@@ -163,24 +192,33 @@ class ImageConfig:
         env = member(document, "env", dict, CONFIG)
         sandbox = document.get("sandbox")
         cpus, memory, disk = (member(sandbox, key, int, CONFIG) for key in ("cpus", "memory", "disk"))
-        valid = {
-            "name": is_image_name(name),
-            "verity": _HEX.fullmatch(verity.root) and _HEX.fullmatch(verity.salt),
-            "chunks": document["chunks"].get("size") == CHUNK_BYTES,
-            "env": all(isinstance(v, str) and k and "=" not in k and "\0" not in k + v for k, v in env.items()),
-            "sandbox": min(cpus, memory, disk) > 0,
-        }
-        for key, holds in valid.items():
-            if not holds:
-                raise MalformedError(f"{CONFIG} has no valid `{key}`")
+        if not is_image_name(name):
+            raise _invalid("name")
+        if not _HEX.fullmatch(verity.root) or not _HEX.fullmatch(verity.salt):
+            raise _invalid("verity")
+        if document["chunks"].get("size") != CHUNK_BYTES:
+            raise _invalid("chunks")
+        if not all(_is_variable(key, value) for key, value in env.items()):
+            raise _invalid("env")
+        if min(cpus, memory, disk) <= 0:
+            raise _invalid("sandbox")
         return cls(name, verity, chunks, env, SandboxDefaults(cpus, memory, disk, _strings(sandbox, "allow_hosts")))
 
 
 def _strings(parent: object, key: str) -> tuple[str, ...]:
     values = member(parent, key, list, CONFIG)
     if not all(isinstance(value, str) for value in values):
-        raise MalformedError(f"{CONFIG} has no valid `{key}`")
+        raise _invalid(key)
     return tuple(values)
+
+
+def _is_variable(name: str, value: object) -> bool:
+    """Return whether a process's environment can hold this name and value."""
+    return isinstance(value, str) and name != "" and "=" not in name and "\0" not in name + value
+
+
+def _invalid(key: str) -> MalformedError:
+    return MalformedError(f"{CONFIG} has no valid `{key}`")
 
 
 def _layer_limit(name: str) -> int:
@@ -188,6 +226,7 @@ def _layer_limit(name: str) -> int:
 
 
 def _descriptor(value: object, name: str, media_type: str, limit: int) -> Descriptor:
+    """Read the manifest's entry for the file `name`, which must have `media_type` and at most `limit` bytes."""
     descriptor = Descriptor.parse(value, f"{MANIFEST}'s entry for {name}")
     if descriptor.media_type != media_type:
         raise MalformedError(f"{MANIFEST} gives {name} the wrong media type")
