@@ -1,6 +1,7 @@
-"""A signer's folder in a registry: one referrer that holds all its files, so that it arrives whole or not at all.
+"""Attestations in a registry, stored as referrers of their image.
 
-Each bundle also gets a referrer of its own, over the same blob and in the form that cosign looks for.
+Each signer's folder is one referrer that holds all its files, so that it arrives whole or not at all. Each Sigstore
+bundle also gets a referrer of its own, which shares the same blob and has the form that cosign looks for.
 """
 
 import io
@@ -24,18 +25,24 @@ _PREDICATES = {PROVENANCE_BUNDLE: "https://slsa.dev/provenance/v1", SBOM_BUNDLE:
 _FILE_TYPE = "application/vnd.envbuild.in-toto.v1"
 _EMPTY = b"{}"
 _EMPTY_CONFIG = Descriptor("application/vnd.oci.empty.v1+json", digest_bytes(_EMPTY), len(_EMPTY))
-_FOLDER, _CONTENT = "dev.envbuild.signer", "dev.envbuild.attestation"
+
+# The annotations on a referrer: the signer's folder name, its `content_digest`, when it was pushed and, only on the
+# referrers for cosign, the bundle's predicate type.
+_FOLDER = "dev.envbuild.signer"
+_CONTENT = "dev.envbuild.attestation"
 _CREATED = "org.opencontainers.image.created"
 _PREDICATE = "dev.sigstore.bundle.predicateType"
+
 _WHAT = "an attestation's manifest"
 
 
 def content_digest(attestation: Attestation) -> str:
+    """Return a digest of an attestation's files, which identifies it whatever its folder is called."""
     return digest_bytes(canonical_json({name: digest_bytes(data) for name, data in attestation.files.items()}))
 
 
 def push_attestations(repository: RegistryRepository, image: Manifest, attestations: Sequence[Attestation]) -> int:
-    """Add those that the repository lacks, and give their number."""
+    """Upload the attestations that the repository lacks, and return how many there were."""
     current = {annotation(entry, _CONTENT) for entry in _newest(list_referrers(repository, image.digest))}
     new = [each for each in attestations if each.files and content_digest(each) not in current]
     manifests = []
@@ -50,7 +57,10 @@ def push_attestations(repository: RegistryRepository, image: Manifest, attestati
 
 
 def pull_attestations(repository: RegistryRepository, digest: str, held: Sequence[Attestation]) -> list[Attestation]:
-    """Each signer's latest. One that equals something in `held` is not downloaded again."""
+    """Download each signer's latest attestation of the image `digest`.
+
+    One that is already in `held` is not downloaded again. A malformed one is skipped with a warning.
+    """
     entries = _newest(list_referrers(repository, digest))
     if len(entries) > limits.MAX_SIGNERS:
         raise MalformedError(f"{repository.reference} is over the limit of {limits.MAX_SIGNERS} signers")
@@ -69,13 +79,17 @@ def pull_attestations(repository: RegistryRepository, digest: str, held: Sequenc
 
 
 def _newest(entries: Sequence[Entry]) -> list[Entry]:
-    """Signing an unchanged image every night must not pile up, so only a folder's last push counts."""
+    """Return the most recently pushed referrer of each signer's folder, leaving out those made for cosign.
+
+    Only the last push counts, so that signing an unchanged image every night does not pile up attestations.
+    """
     ours = [entry for entry in entries if annotation(entry, _FOLDER) and not annotation(entry, _PREDICATE)]
     by_age = sorted(ours, key=lambda entry: annotation(entry, _CREATED))
     return list({annotation(entry, _FOLDER): entry for entry in by_age}.values())
 
 
 def _download(repository: RegistryRepository, entry: Entry, budget: int) -> Attestation:
+    """Download the attestation that `entry` lists, if its files total at most `budget` bytes."""
     raw = repository.get_manifest(Descriptor.parse(entry, "its entry").digest)
     if raw is None:
         raise MalformedError("its manifest has been deleted")
@@ -87,11 +101,13 @@ def _download(repository: RegistryRepository, entry: Entry, budget: int) -> Atte
     descriptors = {name: Descriptor.parse(layer, _WHAT) for name, layer in blobs.items()}
     if not 0 < len(blobs) <= limits.MAX_ATTESTATION_FILES or sum(d.size for d in descriptors.values()) > budget:
         raise MalformedError("it is empty, or over the limit on the number or size of files")
-    folder = Attestation(annotation(entry, _FOLDER), dict.fromkeys(blobs, b"")).folder  # checks every name
+    folder = annotation(entry, _FOLDER)
+    Attestation(folder, dict.fromkeys(blobs, b""))  # This refuses an unsafe name before anything is downloaded.
     return Attestation(folder, {name: repository.read_blob(name, blob) for name, blob in descriptors.items()})
 
 
 def _manifests(image: Manifest, attestation: Attestation) -> list[dict[str, Any]]:
+    """Return an attestation's referrers: one for each bundle, for cosign, and last the one with all its files."""
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     common = {_CREATED: created, _FOLDER: attestation.folder, _CONTENT: content_digest(attestation)}
 

@@ -1,4 +1,4 @@
-"""Requests to one repository of a registry: finding its scheme, answering its challenges, and trying again."""
+"""HTTP requests to one repository of a registry, with authentication, redirects and retries."""
 
 import json
 import os
@@ -34,7 +34,10 @@ _TOKEN = re.compile(r"[!-~]+")
 
 
 class TransientError(NetworkError):
-    """A failure that may pass."""
+    """A failure that may not happen again, so the request is worth retrying.
+
+    `pause` is the number of seconds that the registry asked the client to wait.
+    """
 
     def __init__(self, message: str, pause: int = 0) -> None:
         super().__init__(message, hint="check the network and the registry, and run this again")
@@ -42,6 +45,11 @@ class TransientError(NetworkError):
 
 
 class RegistryConnection:
+    """A session with one repository, to be used in a `with` block.
+
+    It signs in when the registry first asks for that. With `write`, it requests permission to push as well as to pull.
+    """
+
     def __init__(self, reference: RegistryReference, *, write: bool) -> None:
         self.reference = reference
         self._scope = f"repository:{reference.repository}:{'pull,push' if write else 'pull'}"
@@ -55,6 +63,7 @@ class RegistryConnection:
         self._session.close()
 
     def retrying(self, attempt: Callable[[], T]) -> T:
+        """Call `attempt` and return its result, retrying with exponential backoff after a `TransientError`."""
         for number in range(_ATTEMPTS - 1):
             try:
                 return attempt()
@@ -72,18 +81,23 @@ class RegistryConnection:
         headers: Mapping[str, str] | None = None,
         body: bytes | IO[bytes] | None = None,
     ) -> requests.Response:
-        """One try, at a path below the repository or at an address that the registry gave. The caller closes it."""
+        """Send one request, signing in if necessary, and return the response for the caller to close.
+
+        `path` is relative to the repository, or is an address from `location`. A status that is not in `accept` raises
+        `NetworkError`. Nothing is retried here, so wrap the call in `retrying`.
+        """
         url = urljoin(f"{self._base}/v2/{self.reference.repository}/", path)
         response = self._follow(method, url, headers or {}, body)
         if response.status_code == 401 and self._is_own(response.url):
             with response:
-                self._answer(response.headers.get("WWW-Authenticate", ""))
+                self._sign_in(response.headers.get("WWW-Authenticate", ""))
             response = self._follow(method, url, headers or {}, body)
         if response.status_code not in accept:
             raise self._failure(response)
         return response
 
     def chunks(self, response: requests.Response) -> Iterator[bytes]:
+        """Yield a response's body in pieces, and then close the response."""
         try:
             with response:
                 yield from response.iter_content(_READ_BYTES)
@@ -91,6 +105,7 @@ class RegistryConnection:
             raise TransientError(f"a transfer from {self.reference.registry} was cut short") from error
 
     def read(self, response: requests.Response, limit: int) -> bytes:
+        """Return a response's whole body, or raise `MalformedError` if it is over `limit` bytes."""
         data = bytearray()
         for chunk in self.chunks(response):
             data += chunk
@@ -99,7 +114,7 @@ class RegistryConnection:
         return bytes(data)
 
     def location(self, response: requests.Response, address: str) -> str:
-        """An address that `response` points to. It may not lead from HTTPS to plain HTTP."""
+        """Return the absolute URL of an `address` that `response` points to, refusing a downgrade from HTTPS."""
         with suppress(ValueError):
             url = urljoin(response.url, address)
             if address and urlsplit(url).scheme in ("https", urlsplit(self._base).scheme):
@@ -108,10 +123,13 @@ class RegistryConnection:
 
     @cached_property
     def _base(self) -> str:
-        """HTTPS, but for a registry on this machine or named as insecure that turns out not to speak it."""
+        """The registry's scheme and host.
+
+        The scheme is HTTPS, unless the registry is on loopback or is listed as insecure, and turns out not to speak it.
+        """
         endpoint = self.reference.endpoint
-        named = self.reference.registry in os.environ.get(INSECURE_VARIABLE, "").lower().replace(",", " ").split()
-        if named or is_loopback(urlsplit(f"//{endpoint}").hostname or ""):
+        insecure = os.environ.get(INSECURE_VARIABLE, "").lower().replace(",", " ").split()
+        if self.reference.registry in insecure or is_loopback(urlsplit(f"//{endpoint}").hostname or ""):
             try:
                 self._send("GET", f"https://{endpoint}/v2/", {}, None).close()
             except TransientError:
@@ -123,6 +141,7 @@ class RegistryConnection:
         return find_credential(self.reference.registry)
 
     def _is_own(self, url: str) -> bool:
+        """Return whether `url` has the registry's own scheme, host and port."""
         given, own = urlsplit(url), urlsplit(self._base)
         default = ":443" if own.scheme == "https" else ":80"
         hosts = {each.netloc.lower().removesuffix(default) for each in (given, own)}
@@ -131,7 +150,7 @@ class RegistryConnection:
     def _follow(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | IO[bytes] | None
     ) -> requests.Response:
-        """Redirects are followed here, so that only the registry itself ever sees the credential."""
+        """Send a request and follow its redirects, sending the credential only to the registry itself."""
         for _ in range(_MAX_REDIRECTS):
             own = {"Authorization": self._authorization} if self._authorization and self._is_own(url) else {}
             if body is not None and not isinstance(body, bytes):
@@ -144,7 +163,11 @@ class RegistryConnection:
         raise NetworkError(f"{self.reference.registry} redirects without end")
 
     def _send(self, method: str, url: str, headers: Mapping[str, str], body: Any, **query: str) -> requests.Response:
-        """Straight to the adapter: a session would add `~/.netrc`, and read a redirect's body without bound."""
+        """Send exactly one HTTP request.
+
+        It goes straight to the session's adapter, because the session itself would add a login from `~/.netrc`, and
+        would read a redirect's body without any bound.
+        """
         host = urlsplit(url).hostname or ""
         headers = {"User-Agent": str(self._session.headers["User-Agent"]), "Accept-Encoding": "identity", **headers}
         try:
@@ -159,14 +182,17 @@ class RegistryConnection:
                 message += f"; if it speaks plain HTTP, name it in {INSECURE_VARIABLE}"
             raise TransientError(message) from None
 
-    def _answer(self, challenge: str) -> None:
+    def _sign_in(self, challenge: str) -> None:
+        """Answer a `WWW-Authenticate` challenge by setting the credential that later requests send."""
         scheme, _, rest = challenge.strip().partition(" ")
         if scheme.lower() == "bearer":
-            self._authorization = "Bearer " + self._token({k.lower(): a or b for k, a, b in _PARAMETER.findall(rest)})
+            parameters = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(rest)}
+            self._authorization = "Bearer " + self._token(parameters)
         elif self._credential:
             self._authorization = self._credential.basic
 
     def _token(self, challenge: Mapping[str, str]) -> str:
+        """Return a bearer token from the token service that the challenge names."""
         realm = challenge.get("realm", "")
         if not realm.startswith(("https://", f"{urlsplit(self._base).scheme}://")) or not _is_url(realm):
             raise NetworkError(f"{self.reference.registry} names a token service that is invalid or not HTTPS")
@@ -176,9 +202,8 @@ class RegistryConnection:
             form = {"grant_type": "refresh_token", "refresh_token": credential.refresh_token, "client_id": "envbuild"}
             response = self._send("POST", realm, {}, query | form)
         else:
-            response = self._send(
-                "GET", realm, {"Authorization": credential.basic} if credential else {}, None, **query
-            )
+            headers = {"Authorization": credential.basic} if credential else {}
+            response = self._send("GET", realm, headers, None, **query)
         if response.status_code != 200:
             raise self._failure(response)
         reply = parse_object(self.read(response, limits.MAX_REGISTRY_REPLY_BYTES), "the token service's reply")
@@ -188,7 +213,9 @@ class RegistryConnection:
         return token
 
     def _failure(self, response: requests.Response) -> NetworkError:
-        status, registry, said = response.status_code, self.reference.registry, ""
+        """Close a response that has an unexpected status, and return the error that describes it."""
+        status, registry = response.status_code, self.reference.registry
+        said = ""  # The registry's own explanation, if the body holds one in the standard form.
         with suppress(ValueError, LookupError, TypeError, RecursionError, NetworkError, MalformedError):
             said = ": " + json.loads(self.read(response, limits.MAX_REGISTRY_REPLY_BYTES))["errors"][0]["message"][:200]
         response.close()

@@ -21,18 +21,22 @@ _HELPER_SECONDS = 120
 
 @dataclass(frozen=True)
 class Credential:
+    """A login for a registry: a user and password, or a refresh token."""
+
     username: str = ""
     password: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)
-    """Docker's identity token, which the token service exchanges."""
+    """What Docker calls an identity token. The registry's token service exchanges it for an access token."""
 
     @property
     def basic(self) -> str:
+        """The value of an `Authorization` header with the user and password."""
         return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
 
 
 def find_credential(registry: str) -> Credential | None:
-    for file in _files():
+    """Return the user's login for `registry` from the first configuration file that has one, or None."""
+    for file in _config_files():
         if os.path.isfile(file) and (text := read_text(file)).strip():
             try:
                 credential = _from_config(json.loads(text), registry)
@@ -45,15 +49,19 @@ def find_credential(registry: str) -> Credential | None:
     return None
 
 
-def _files() -> list[Path]:
-    get = os.environ.get
-    docker = Path(get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json"
-    runtime = get("XDG_RUNTIME_DIR")
-    named = (get("REGISTRY_AUTH_FILE"), docker, runtime and Path(runtime) / "containers/auth.json")
-    return [Path(file) for file in named if file]
+def _config_files() -> list[Path]:
+    """Return the files that may hold logins, in the order to search them."""
+    files = []
+    if named := os.environ.get("REGISTRY_AUTH_FILE"):
+        files.append(Path(named))
+    files.append(Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json")
+    if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+        files.append(Path(runtime) / "containers/auth.json")
+    return files
 
 
 def _from_config(config: Any, registry: str) -> Credential | None:
+    """Return the login from one Docker configuration: from its credential helper, or else from `auths`."""
     key = _HUB_KEY if registry == DOCKER_HUB else registry
     helper = _entry(config.get("credHelpers"), registry) or config.get("credsStore")
     if helper and (credential := _from_helper(helper, key)):
@@ -67,7 +75,7 @@ def _from_config(config: Any, registry: str) -> Credential | None:
 
 
 def _entry(table: Any, registry: str) -> Any:
-    """Keys are host names, or URLs from older clients."""
+    """Return the registry's entry in a table whose keys are host names or, from older clients, URLs."""
     names = (registry, "index.docker.io") if registry == DOCKER_HUB else (registry,)
     table = table or {}
     similar = (value for key, value in table.items() if key.split("://")[-1].partition("/")[0].lower() in names)
@@ -75,9 +83,10 @@ def _entry(table: Any, registry: str) -> Any:
 
 
 def _from_helper(helper: str, server: str) -> Credential | None:
+    """Ask a Docker credential helper for the login to `server`. A helper that fails only causes a warning."""
     program = f"docker-credential-{helper}"
     if not re.fullmatch(r"[\w.-]+", helper):
-        raise ValueError("a helper's name is not a path")
+        raise ValueError("a helper's name must not be a path")
     try:
         done = subprocess.run([program, "get"], input=server.encode(), capture_output=True, timeout=_HELPER_SECONDS)
         if done.returncode != 0:

@@ -1,4 +1,4 @@
-"""`oci://registry/repository`, with `:tag` or `@sha256:…`."""
+"""References to images in a registry: `oci://registry/repository`, with `:tag`, `@sha256:…` or both."""
 
 import ipaddress
 import re
@@ -17,20 +17,29 @@ _REFERENCE = re.compile(
     rf"/(?P<repository>{_PART}(?:/{_PART})*)"
     r"(?::(?P<tag>[A-Za-z0-9_][A-Za-z0-9._-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
 )
+_WITH_LOGIN = re.compile(r"\w+://[^/]*@|\w+://[^/]*:[^/]*[^/0-9\]][^/\]]*/.*@")
+"""A URL with a user or password. The second alternative finds a password that has a slash in it."""
 
 
 @dataclass(frozen=True)
 class RegistryReference:
+    """A parsed `oci://` reference. It always has a tag, a digest or both."""
+
     registry: str
+    """The registry's host in lower case, with its port if one was given."""
     repository: str
     tag: str | None
     digest: str | None
-    """When there is a tag too, the digest decides what is pulled."""
+    """The image digest. If there is also a tag, the digest decides what is pulled."""
 
     @classmethod
     def parse(cls, text: str) -> "RegistryReference":
+        """Parse a reference as Docker does, with `latest` as the default tag, or raise `InputError`.
+
+        If the text seems to hold a password, the error does not repeat it.
+        """
         match = _REFERENCE.fullmatch(text)
-        if not match and re.match(r"\w+://[^/]*@|\w+://[^/]*:[^/]*[^/0-9\]][^/\]]*/.*@", text):
+        if not match and _WITH_LOGIN.match(text):
             raise InputError("a reference cannot hold a user or password", hint="sign in with `docker login`")
         if not match or int(match["port"] or 1) not in range(1, 65536) or not _is_host(match["registry"]):
             raise InputError(
@@ -39,16 +48,22 @@ class RegistryReference:
             )
         registry, repository = match["registry"].lower(), match["repository"]
         if registry in _HUB_ALIASES:
-            registry, repository = DOCKER_HUB, repository if "/" in repository else f"library/{repository}"
-        return cls(registry, repository, match["tag"] or (None if match["digest"] else "latest"), match["digest"])
+            registry = DOCKER_HUB
+            if "/" not in repository:
+                repository = f"library/{repository}"
+        tag, digest = match["tag"], match["digest"]
+        if not tag and not digest:
+            tag = "latest"
+        return cls(registry, repository, tag, digest)
 
     @property
     def origin(self) -> str:
-        """The repository, without tag or digest."""
+        """The reference to the repository alone, without a tag or digest."""
         return f"{SCHEME}{self.registry}/{self.repository}"
 
     @property
     def endpoint(self) -> str:
+        """The host to connect to, which differs from `registry` only for Docker Hub."""
         return _HUB_ALIASES[-1] if self.registry == DOCKER_HUB else self.registry
 
     def __str__(self) -> str:
@@ -56,6 +71,7 @@ class RegistryReference:
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is `localhost` or a loopback address. No name is looked up."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -63,7 +79,10 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_host(registry: str) -> bool:
-    try:
-        return not registry.startswith("[") or bool(ipaddress.IPv6Address(registry[1:].partition("]")[0]))
-    except ValueError:
-        return False
+    """Return False if `registry` has brackets around something other than an IPv6 address."""
+    if registry.startswith("["):
+        try:
+            ipaddress.IPv6Address(registry[1:].partition("]")[0])
+        except ValueError:
+            return False
+    return True

@@ -1,4 +1,4 @@
-"""A repository's blobs and manifests. Nothing that is fetched by digest is handed on before it matches that digest."""
+"""Uploading and downloading the blobs and manifests of one repository."""
 
 import hashlib
 import io
@@ -22,8 +22,14 @@ _REPORT_BYTES = 8 * limits.MIB
 
 
 class RegistryRepository(RegistryConnection):
+    """The blobs and manifests in a repository of a registry.
+
+    Every method retries transient failures. Whatever is fetched by digest is checked against that digest before the
+    method returns.
+    """
+
     def get_manifest(self, name: str, limit: int = limits.MAX_MANIFEST_BYTES) -> bytes | None:
-        """The manifest with this tag or digest, or None."""
+        """Return the manifest with the tag or digest `name`, or None if there is none."""
 
         def attempt() -> bytes | None:
             with self.request("GET", f"manifests/{name}", accept=(200, 404), headers={"Accept": _ACCEPT}) as response:
@@ -35,7 +41,7 @@ class RegistryRepository(RegistryConnection):
         return raw
 
     def put_manifest(self, name: str, raw: bytes, media_type: str = MANIFEST_TYPE) -> Mapping[str, str]:
-        """Store a manifest under a tag or its digest, and give the reply's headers."""
+        """Store a manifest under `name`, which is a tag or its digest, and return the response's headers."""
 
         def attempt() -> Mapping[str, str]:
             headers = {"Content-Type": media_type}
@@ -48,7 +54,7 @@ class RegistryRepository(RegistryConnection):
         return headers
 
     def upload(self, name: str, blob: Descriptor, content: IO[bytes]) -> bool:
-        """Send a blob unless the repository has it, and say whether it was sent."""
+        """Upload a blob unless the repository has it, and return whether it was sent. `name` is for messages."""
 
         def attempt() -> bool:
             with self.request("HEAD", f"blobs/{blob.digest}", accept=(200, 404)) as response:
@@ -65,14 +71,17 @@ class RegistryRepository(RegistryConnection):
         return self.retrying(attempt)
 
     def download(self, name: str, blob: Descriptor, target: IO[bytes]) -> None:
-        """Stream a blob into the empty file `target`. A transfer that is cut short goes on from where it stopped."""
+        """Stream a blob into the empty file `target`. `name` is for messages.
+
+        An interrupted transfer resumes where it stopped. If this raises, the caller must discard `target`.
+        """
         digest = hashlib.sha256()
 
         def attempt() -> None:
             nonlocal digest
             headers = {"Range": f"bytes={target.tell()}-"} if target.tell() else {}
             with self.request("GET", f"blobs/{blob.digest}", accept=(200, 206), headers=headers) as response:
-                if response.status_code == 200:
+                if response.status_code == 200:  # This is the whole blob, even if only a range was requested.
                     digest = hashlib.sha256()
                     target.seek(0)
                     target.truncate()
@@ -91,6 +100,7 @@ class RegistryRepository(RegistryConnection):
             raise self._corrupt(name)
 
     def read_blob(self, name: str, blob: Descriptor) -> bytes:
+        """Download a blob into memory. The caller must have checked that its size is acceptable."""
         buffer = io.BytesIO()
         self.download(name, blob, buffer)
         return buffer.getvalue()

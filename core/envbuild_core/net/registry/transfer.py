@@ -1,4 +1,4 @@
-"""Whole images, to a registry and from one into the store."""
+"""Pushing a whole image to a registry, and pulling one into the store."""
 
 import json
 import shutil
@@ -22,7 +22,10 @@ from envbuild_core.parsing.documents import member, parse_object
 
 
 def push_image(image: Image, attestations: Sequence[Attestation], reference: RegistryReference) -> int:
-    """Give the bytes of layers that had to be sent. The tag moves last, so it never names an image without signers."""
+    """Upload an image and its attestations, and return how many bytes of its layers and config had to be sent.
+
+    The tag is moved last, so that it never points to an image whose attestations have not arrived.
+    """
     if reference.digest not in (None, image.digest):
         raise InputError(f"the image is {image.digest}, not {reference.digest}", hint="name a tag instead")
     image.check_chunks()
@@ -30,7 +33,8 @@ def push_image(image: Image, attestations: Sequence[Attestation], reference: Reg
     with RegistryRepository(reference, write=True) as repository:
         for name, blob in _blobs(image.manifest).items():
             with open_regular(image.folder / name) as file:
-                sent += blob.size if repository.upload(name, blob, file) else 0
+                if repository.upload(name, blob, file):
+                    sent += blob.size
         repository.put_manifest(image.digest, image.manifest.raw)
         push_attestations(repository, image.manifest, attestations)
         if reference.tag:
@@ -40,16 +44,17 @@ def push_image(image: Image, attestations: Sequence[Attestation], reference: Reg
 
 @contextmanager
 def pull_image(reference: RegistryReference, store: Store, *, repair: bool) -> Iterator[str]:
-    """Bring an image and its attestations into the store, and give its digest, kept from `gc` during the block.
+    """Pull an image and its attestations into the store, and yield its digest.
 
-    The tag is resolved once. Nothing is stored until everything has arrived and matches. With `repair`, a copy that
-    the store already has is hashed, and mended if it is damaged.
+    `gc` leaves the image alone during the block. The tag is resolved only once, and nothing is stored until everything
+    has arrived and matches its digest. With `repair`, a copy that the store already has is hashed, and is replaced if
+    it is damaged.
     """
     with ExitStack() as stack:
         with RegistryRepository(reference, write=False) as repository:
             manifest = _resolve(repository)
             digest = manifest.digest
-            stored = _hold(stack, store, digest)
+            stored = _keep_if_stored(stack, store, digest)
             held = store.attestations(digest) if stored else []
             attestations = pull_attestations(repository, digest, held)
             if not stored or (repair and not _is_intact(store, digest)):
@@ -75,7 +80,8 @@ def _resolve(repository: RegistryRepository) -> Manifest:
         raise MalformedError(f"{reference}: {error.message}", hint="only `envbuild push` makes such images") from None
 
 
-def _hold(stack: ExitStack, store: Store, digest: str) -> Path | None:
+def _keep_if_stored(stack: ExitStack, store: Store, digest: str) -> Path | None:
+    """Keep the image from `gc` until `stack` closes, and return its folder, or None if the store lacks it."""
     with suppress(InputError):
         return stack.enter_context(store.keep(digest))
     return None
@@ -89,6 +95,7 @@ def _is_intact(store: Store, digest: str) -> bool:
 
 
 def _download(repository: RegistryRepository, manifest: Manifest, store: Store, target: Path) -> None:
+    """Fill the folder `target` with an image and check it, copying any blob that the store already has."""
     local = _local_blobs(store)
     for name, blob in _blobs(manifest).items():
         if not any(_copy_if_right(source, blob, target / name) for source in local.get(blob.digest, ())):
@@ -100,7 +107,7 @@ def _download(repository: RegistryRepository, manifest: Manifest, store: Store, 
 
 
 def _local_blobs(store: Store) -> dict[str, list[Path]]:
-    """Where the store claims to have each blob. Images often share a kernel and an initrd."""
+    """Return the stored files that claim to have each digest. Images often share a kernel and an initrd."""
     found: dict[str, list[Path]] = {}
     for folder in map(store.folder, store.digests()):
         with suppress(EnvbuildError):
@@ -110,15 +117,20 @@ def _local_blobs(store: Store) -> dict[str, list[Path]]:
 
 
 def _copy_if_right(source: Path, blob: Descriptor, target: Path) -> bool:
+    """Copy `source` to `target`, and return whether the copy has the blob's digest."""
     try:
         shutil.copyfile(source, target)
-    except FileNotFoundError:  # `gc` took it meanwhile
+    except FileNotFoundError:  # `gc` has removed that image since it was listed.
         return False
     return digest_file(target) == blob.digest
 
 
 def _refresh(store: Store, digest: str, origin: str, offered: Sequence[Attestation]) -> None:
-    """What `origin` offers takes the place of what it offered before. Attestations from elsewhere are left alone."""
+    """Replace the attestations that were pulled from `origin` earlier with those that it offers now.
+
+    Attestations that were made here or pulled from another repository are left alone, so a registry cannot remove them.
+    The file `PULLED` records the content digests of those that came from each repository.
+    """
     if not offered:
         return
     record = store.folder(digest) / PULLED
@@ -128,18 +140,20 @@ def _refresh(store: Store, digest: str, origin: str, offered: Sequence[Attestati
         wanted = {content_digest(attestation): attestation for attestation in offered}
         before = set(origins.get(origin, ()))
         elsewhere = {key for other, keys in origins.items() if other != origin for key in keys}
-        own = held.keys() - before - elsewhere
+        made_here = held.keys() - before - elsewhere
         stale = before - wanted.keys() - elsewhere
-        if wanted.keys() <= held.keys() and before == wanted.keys() - own:
+        if wanted.keys() <= held.keys() and before == wanted.keys() - made_here:
             return
         _check_room([each for key, each in (held | wanted).items() if key not in stale], digest)
 
         def remember(keys: set[str]) -> None:
-            write_atomic(record, json.dumps({**origins, origin: sorted(keys - own)}).encode())
+            write_atomic(record, json.dumps({**origins, origin: sorted(keys - made_here)}).encode())
 
+        # Record the old and the new together first, so that after a crash neither is taken for one that was made here.
         remember(before | wanted.keys())
         for number, attestation in enumerate(wanted.values(), start=1):
             outdated = [each.folder for each in store.attestations(digest) if content_digest(each) in stale]
+            # A stale attestation goes when its own signer's new one arrives, or else with the last new one.
             replaced = [name for name in outdated if name == attestation.folder or number == len(wanted)]
             store.attach(digest, attestation, supersedes=replaced)
         remember(set(wanted))
@@ -153,6 +167,9 @@ def _read_record(path: Path) -> dict[str, list[str]]:
 
 
 def _check_room(attestations: Sequence[Attestation], digest: str) -> None:
+    """Raise `MalformedError` if an image with all of `attestations` would be over the limits on them."""
     size = sum(len(data) for attestation in attestations for data in attestation.files.values())
     if len(attestations) > limits.MAX_SIGNERS or size > limits.MAX_ATTESTATION_BYTES:
-        raise MalformedError(f"with the registry's, the attestations of {short(digest)} would be over their limit")
+        raise MalformedError(
+            f"adding the registry's attestations would put {short(digest)} over the limit on their number or size"
+        )
