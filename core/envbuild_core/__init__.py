@@ -1,3 +1,16 @@
-"""What every stage shares: errors, limits, digests, the image format, the store, settings and the audit log."""
+"""The code that every stage of envbuild shares: errors, limits, state on disk, the image format and downloads.
+
+This package imports no other part of envbuild. Inside it, a module imports only from the rows below its own:
+
+    net/                               everything that may use the network, and the addresses that it uses
+    audit/  image/  settings           the audit log, the image format and its store, and `settings.toml`
+    home  parsing/                     envbuild's own folders, and strict readers for untrusted input
+    files  text                        safe reading, writing and locking of files, and decoding of text
+    digests  errors  guest_layout  limits  platform  progress  upkeep
+
+Nothing else in this package imports `net/`, so admission, which must work offline, can use all the rest.
+
+Start with `errors.py` and `home.py`, which nearly every module uses, and then read `image/manifest.py`.
+"""
 
 __version__ = "0.1.0"

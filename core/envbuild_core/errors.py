@@ -2,9 +2,13 @@
 
 
 class EnvbuildError(Exception):
-    """Base of every envbuild error."""
+    """The base class of every error that envbuild raises on purpose.
+
+    `message` says what happened, and `hint`, if there is one, says what to do next.
+    """
 
     exit_status = 1
+    """The status that the command line exits with, unless the command has statuses of its own."""
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
         super().__init__(message)
@@ -30,9 +34,10 @@ class NetworkError(EnvbuildError):
 
 
 class EvidenceError(EnvbuildError):
-    """An image or an attestation is not what it must be. Admission refuses it with `code`."""
+    """An image or an attestation is invalid, so admission refuses the image."""
 
     code = "malformed"
+    """The reason code that admission reports."""
 
 
 class MalformedError(EvidenceError):
@@ -46,14 +51,17 @@ class DigestMismatchError(EvidenceError):
 
 
 class UnsupportedFormatError(EvidenceError):
-    """A stored format is newer than this envbuild."""
+    """Stored data is in a newer format than this envbuild reads, or an image is for another platform."""
 
     code = "unsupported-format"
     exit_status = 2
 
 
 def check_format(what: str, found: object, supported: int) -> int:
-    """Return the format version `found` of the thing called `what`, unless it is invalid or too new."""
+    """Return the format version `found`, or raise if it is invalid or newer than `supported`.
+
+    `what` names the file or record in the error.
+    """
     if type(found) is not int or found < 1:
         raise MalformedError(f"{what} has no valid format version")
     if found > supported:

@@ -13,14 +13,18 @@ from envbuild_core.files import Lease, locked, remove_tree
 
 @dataclass(frozen=True)
 class Home:
-    """`config` is what the user decides, `data` what cannot be made again, and `cache` what can."""
+    """The three folders in which envbuild keeps its state."""
 
     config: Path
+    """What the user decides: the policy, the settings and the keys."""
     data: Path
+    """What cannot be made again, such as the image store and the audit log."""
     cache: Path
+    """What can be downloaded or computed again."""
 
     @classmethod
     def current(cls) -> "Home":
+        """Return the home that the environment selects, creating its folders if necessary."""
         if root := os.environ.get("ENVBUILD_HOME"):
             return cls.at(Path(root).expanduser())
         return cls(
@@ -31,35 +35,46 @@ class Home:
 
     @classmethod
     def at(cls, root: Path) -> "Home":
+        """Return the home that keeps everything under `root`, creating its folders if necessary."""
         root = _private(root)
         return cls(root, root, _private(root / "cache"))
 
     @property
     def policy(self) -> Path:
+        """The default policy file, which says which images may boot."""
         return self.config / "policy.toml"
 
     @property
     def settings(self) -> Path:
+        """The file that `Settings` is loaded from."""
         return self.config / "settings.toml"
 
     @property
     def keys(self) -> Path:
+        """The folder of the user's own signing keys."""
         return self.config / "keys"
 
     @property
     def audit_log(self) -> Path:
+        """The file that `AuditLog` appends to."""
         return self.data / "audit.jsonl"
 
     @property
     def temporary(self) -> Path:
+        """The folder in which `scratch` makes its folders."""
         return self.data / "tmp"
 
     def lock_file(self, name: str) -> Path:
+        """Return the path of the lock called `name`, for use with `files.locked`."""
         return self.data / "locks" / name
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder on the same disk as `data`. It may be renamed into place; `gc` clears up after a crash."""
+        """Yield an empty folder that is removed when the block ends.
+
+        It is on the same file system as `data`, so the caller may rename it into place instead. If the process crashes,
+        `gc` removes it later.
+        """
         holder = self.temporary / os.urandom(8).hex()
         with locked(self.lock_file("tmp"), shared=True):
             (holder / "work").mkdir(parents=True)
@@ -74,11 +89,16 @@ class Home:
 
 
 def _xdg(variable: str, default: str) -> Path:
+    """Return envbuild's folder under an XDG base directory. The XDG specification ignores relative paths."""
     base = Path(os.environ.get(variable, ""))
     return (base if base.is_absolute() else Path.home() / default) / "envbuild"
 
 
 def _private(path: Path) -> Path:
+    """Create a folder that only its owner can use, and return its real path.
+
+    An existing folder keeps its permissions, but is refused if everyone can write to it.
+    """
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,108 +1,203 @@
-"""Every bound on the size, nesting and count of untrusted input. docs/limits.md explains them."""
+"""Every bound on the size, nesting, count and duration of untrusted input.
+
+Input that is over a limit is refused with an error, unless the limit's description says otherwise. docs/limits.md lists
+the same limits for users, and a test checks that its names and values agree with these.
+"""
 
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 
-MAX_PATH_BYTES = 4095
-
 # Files that people write
+
 MAX_TEXT_FILE_BYTES = 64 * MIB
+"""The size of a spec, policy, requirements file or other text file that a user wrote."""
 MAX_INCLUDE_DEPTH = 32
+"""How deeply requirements files or dependency groups may include one another."""
 
 # Mirrors and packages
+
 MAX_INDEX_PAGE_BYTES = 256 * MIB
+"""The size of a package's page on an index."""
 MAX_DOWNLOAD_BYTES = 64 * GIB
+"""The size of a download whose size is not in the lock yet."""
 MAX_PACKAGE_METADATA_BYTES = 16 * MIB
+"""The size of a metadata file inside a package."""
 MAX_PACKAGE_MEMBERS = 500_000
+"""The number of files in a source distribution or an npm package."""
 
 # Images, attestations and registries
+
 MAX_MANIFEST_BYTES = 1 * MIB
+"""The size of an image's `manifest.json`."""
 MAX_CONFIG_BYTES = 8 * MIB
+"""The size of an image's `config.json`."""
 MAX_LAYER_BYTES = 256 * GIB
+"""The size of an image's root file system, and that of its dm-verity tree."""
 MAX_BOOT_LAYER_BYTES = 512 * MIB
+"""The size of each of an image's other layers: the kernel, the initrd and the lock."""
 MAX_SIGNERS = 64
+"""The number of signers of one image."""
 MAX_ATTESTATION_FILES = 16
+"""The number of files in one signer's folder."""
 MAX_ATTESTATION_BYTES = 256 * MIB
+"""The total size of all of an image's attestations."""
 MAX_VERIFICATION_MATERIAL_BYTES = 1 * MIB
+"""The total size of a Sigstore bundle's certificate, log entry and timestamps."""
 MAX_TRUST_ROOT_BYTES = 16 * MIB
+"""The size of a Sigstore trust root."""
 MAX_SCRYPT_BYTES = 512 * MIB
+"""The memory that an encrypted private key may require for deriving a key from its password."""
 MAX_REGISTRY_REPLY_BYTES = 4 * MIB
+"""The size of a registry's page of referrers, token or error message."""
 MAX_REFERRER_PAGES = 100
+"""The number of pages in a registry's list of an image's referrers."""
 
-# File trees
+# File trees. These apply when an image's root, or another tree of files, is scanned.
+
+MAX_PATH_BYTES = 4095
+"""The length of a path or a link's target, here and in workspaces. It is Linux's own limit."""
 MAX_TREE_ENTRIES = 2_000_000
+"""The number of files and folders in a tree."""
 MAX_TREE_PATH_BYTES = 256 * MIB
+"""The total length of all the paths in a tree."""
 MAX_LINKED_BYTES = 4 * GIB
+"""How far the total size of a root's files may exceed the root's own size, as it can with hard links."""
 MAX_LINK_HOPS = 40
+"""The number of symbolic links followed to resolve a path. A package's file behind more counts as absent."""
 MAX_PACKAGE_RECORD_BYTES = 64 * MIB
+"""The size of one file of a package database."""
 MAX_PACKAGE_TEXT_CHARS = 200
+"""The length that a package's description, supplier or licence is cut to."""
 
-# Models: a file over one of these is rated `incomplete`
+# Models. These bound the work of scanning one model file. A file that is over one of them is rated `incomplete`.
+
 MAX_ARCHIVE_DEPTH = 8
+"""How deeply archives and compressed streams may be nested in one another."""
 MAX_ARCHIVE_MEMBERS = 500_000
+"""The number of archive members in one file."""
 MAX_ARCHIVE_INDEX_BYTES = 8 * MIB
+"""The size of a zip file's central directory, or of a tar header."""
 MAX_UNPACKED_BYTES = 2 * GIB
+"""The bytes that any file may unpack to. `MAX_UNPACKED_RATIO` adds to this."""
 MAX_UNPACKED_RATIO = 100
+"""The further bytes that a file may unpack to, for each byte of its own size."""
 MAX_WINDOW_BYTES = 128 * MIB
+"""The size of the window, or dictionary, that decompressing a stream needs in memory."""
 MAX_ARRAY_HEADER_BYTES = 1 * MIB
+"""The size of the header of a NumPy `.npy` array."""
 MAX_PICKLE_OPCODES = 5_000_000
+"""The number of pickle opcodes that any file may hold. `MAX_PICKLE_OPCODE_RATIO` adds to this."""
 MAX_PICKLE_OPCODE_RATIO = 10
+"""The further opcodes that a file may hold, for each byte of its own size."""
 MAX_PICKLE_STACK = 4_000_000
+"""The number of items on a pickle's stack."""
 MAX_PICKLE_IMPORTS = 10_000
+"""The number of names that a pickle imports."""
 MAX_PICKLE_MEMO = 200_000
+"""The number of entries in a pickle's memo that the scanner has to remember."""
 MAX_PICKLE_NAME_BYTES = 200
+"""The length of a name that a pickle imports."""
 
 # Advisories and the audit log
+
 MAX_ADVISORY_BYTES = 32 * MIB
+"""The size of one advisory."""
 MAX_ADVISORY_DUMP_BYTES = 8 * GIB
+"""The size of one archive of advisories, both packed and unpacked."""
 MAX_AUDIT_LINE_BYTES = 16 * MIB
+"""The length of a line of the audit log. A longer line is skipped with a warning."""
 
-# A machine
+# The virtual machine
+
 MAX_CPUS = 128
+"""The most virtual CPUs that a sandbox may have."""
 MIN_MEMORY_BYTES = 192 * MIB
+"""The least memory that a sandbox may have. The most is the host's own memory."""
 MIN_DISK_BYTES = 16 * MIB
+"""The smallest disk that a sandbox may have."""
 MAX_DISK_BYTES = 4096 * GIB
+"""The largest disk that a sandbox may have."""
 MAX_GUEST_TASKS = 4096
+"""The number of processes and threads that commands may have in a guest at once."""
 MAX_SNAPSHOT_HEADER_BYTES = 16 * MIB
+"""The size of the index at the start of a snapshot."""
 BOOT_SECONDS = 300
+"""The time that a guest has to boot under emulation."""
 KVM_BOOT_SECONDS = 30
+"""The time that a guest has to boot under KVM."""
 ANSWER_SECONDS = 120
+"""The time that the guest agent or QEMU has to answer a call that should be quick."""
 
-# What a guest sends
+# What a guest sends. A guest is untrusted, so these bound the memory and the time that it can make the host spend.
+
 MAX_REPLY_BYTES = 64 * KIB
+"""The size of one reply from the guest agent or from QEMU."""
 MAX_CALL_BYTES = 8 * MIB
+"""The total size of a command's arguments and environment variables."""
 MAX_UNSENT_BYTES = 64 * MIB
+"""The data that the host queues for a guest that is not reading it."""
 COMMAND_WINDOW_BYTES = 2 * MIB
+"""The unread output on one of a command's streams. Beyond this, the command waits."""
 MAX_RESULT_BYTES = 256 * MIB
+"""The size of a file read from a guest, or of a stream in a `Result`. A longer stream keeps its start and its end."""
 MAX_CONSOLE_BYTES = 8 * KIB
+"""How much of the end of a guest's console output is kept for error messages."""
 MAX_CHANGED_PATHS = 1_000_000
+"""The number of changed files that a drift check examines."""
 MAX_CHANGED_PATHS_BYTES = 128 * MIB
+"""The total length of the changed files' paths in a drift check."""
 DRIFT_BYTES_PER_DISK_BYTE = 4
+"""The total size of the changed files in a drift check, as a multiple of the size of the guest's disk."""
 DRIFT_SECONDS = 1800
+"""The time that a guest has to send its changed files for a drift check."""
 MAX_MCP_TEXT_BYTES = 64 * KIB
+"""The text in one answer of the MCP server. The rest comes in further parts, or is left out."""
 MAX_MCP_FILE_BYTES = 16 * MIB
+"""The size of a file that the MCP server reads."""
 
 # Workspaces
-MAX_PATH_DEPTH = 128
-MAX_GIT_FILE_BYTES = 4 * MIB
-MAX_GIT_INDEX_BYTES = 1 * GIB
-MAX_IGNORE_PATTERNS = 20_000
-MAX_LISTING_BYTES = 128 * MIB
-MAX_CHANGED_FILES = 200_000
-MAX_NESTED_REPOSITORIES = 200
-MAX_RETURNED_BYTES = 8 * GIB
-MAX_TRANSFER_SECONDS = 3600
-MAX_TEXT_DIFF_BYTES = 8 * MIB
-MAX_PATCH_BYTES = 256 * MIB
 
-# Egress
+MAX_PATH_DEPTH = 128
+"""How deeply folders may be nested in a workspace."""
+MAX_GIT_FILE_BYTES = 4 * MIB
+"""How much of a `.gitignore` or of git's configuration is read."""
+MAX_GIT_INDEX_BYTES = 1 * GIB
+"""How much of git's index, or of its packed references, is read."""
+MAX_IGNORE_PATTERNS = 20_000
+"""The total patterns in the `.gitignore` files that a guest wrote. A file that exceeds it ignores everything."""
+MAX_LISTING_BYTES = 128 * MIB
+"""The size of the guest's list of the workspace's files, which is enough for about a million."""
+MAX_CHANGED_FILES = 200_000
+"""The number of new files that come back from a guest. The excess stays behind, from the most crowded folders."""
+MAX_NESTED_REPOSITORIES = 200
+"""The number of nested git repositories that are checked for new commits."""
+MAX_RETURNED_BYTES = 8 * GIB
+"""The size of the files and commits that the host holds for one sandbox at a time. The largest files stay behind."""
+MAX_TRANSFER_SECONDS = 3600
+"""The time that copying a workspace in or out may take."""
+MAX_TEXT_DIFF_BYTES = 8 * MIB
+"""The size of a file whose changes are shown as text. A larger file gets a binary patch."""
+MAX_PATCH_BYTES = 256 * MIB
+"""The size of `Changes.patch`. The command `changes --patch` has no limit."""
+
+# Egress. These apply to the proxy on the host through which a guest reaches its allowed hosts.
+
 MAX_PROXY_CONNECTIONS = 128
+"""The number of connections that a sandbox may have open at once. Further ones wait for a slot."""
 YIELD_AFTER_IDLE_SECONDS = 5
+"""How long a connection must be idle after the server's answer before it gives its slot to one that is waiting."""
 YIELD_AFTER_UNANSWERED_SECONDS = 120
+"""How long a connection on which the guest spoke last must be idle before it gives up its slot."""
 CONNECTION_WINDOW_BYTES = 512 * KIB
+"""The unread data on one connection. Beyond this, the sender waits."""
 MAX_HTTP_HEAD_BYTES = 128 * KIB
+"""The size of the headers of a request or a response."""
 MAX_CLIENT_HELLO_BYTES = 64 * KIB
+"""The size of a TLS ClientHello, which the proxy reads to check the server name."""
 MAX_EGRESS_RECORDS = 50_000
+"""The number of one sandbox's egress decisions that are logged one by one. Later ones are only counted."""
 MAX_CONNECT_SECONDS = 30
+"""The time that connecting to a server may take."""
 MAX_IDLE_SECONDS = 3600
+"""How long a connection may be silent before it is closed."""

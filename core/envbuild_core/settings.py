@@ -14,29 +14,35 @@ _ACCELERATORS = ("auto", "kvm", "tcg")
 
 @dataclass(frozen=True)
 class Settings:
+    """The user's settings for this machine, from `settings.toml` and the environment."""
+
     mirrors: dict[str, tuple[str, ...]]
-    """Base URLs by kind, in the order to try them. A kind that the user has not set is absent."""
+    """The base URLs of each kind of mirror, in the order to try them. A kind that the user has not set is absent."""
     accelerator: str
+    """How QEMU runs guests: `kvm`, `tcg` (emulation), or `auto` for KVM where it works."""
     expand_variables_for: tuple[HostPattern, ...] = ()
-    """The hosts whose addresses, in a project's files, may be filled in with this machine's variables."""
+    """The hosts for which a `${VARIABLE}` in a project's URL may be filled in from this machine's environment."""
 
     @classmethod
     def load(cls, home: Home) -> "Settings":
-        """The file, overridden by `ENVBUILD_MIRROR_<KIND>` (URLs between spaces) and `ENVBUILD_ACCELERATOR`."""
+        """Read `settings.toml` if it exists, and apply the environment variables that override it.
+
+        Those are `ENVBUILD_ACCELERATOR` and `ENVBUILD_MIRROR_<KIND>`, which holds URLs separated by spaces.
+        """
         keys = ("accelerator", "expand_variables_for", "mirrors")
         table = Table.load(home.settings, keys) if home.settings.exists() else Table({}, keys, home.settings)
         listed = table.table("mirrors", _MIRRORS)
-        mirrors = {kind: listed.each(kind, _url) for kind in _MIRRORS if kind in listed}
+        mirrors = {kind: listed.each(kind, _mirror_url) for kind in _MIRRORS if kind in listed}
         for kind in _MIRRORS:
             if (urls := os.environ.get(f"ENVBUILD_MIRROR_{kind.upper()}")) is not None:
-                mirrors[kind] = tuple(_url(url) for url in urls.split())
+                mirrors[kind] = tuple(_mirror_url(url) for url in urls.split())
         accelerator = os.environ.get("ENVBUILD_ACCELERATOR") or table.choice("accelerator", _ACCELERATORS, "auto")
         if accelerator not in _ACCELERATORS:
             raise InputError(f"ENVBUILD_ACCELERATOR must be one of {', '.join(_ACCELERATORS)}, not {accelerator!r}")
         return cls(mirrors, accelerator, table.each("expand_variables_for", HostPattern.parse))
 
 
-def _url(text: str) -> str:
+def _mirror_url(text: str) -> str:
     if not text.startswith(("https://", "http://", "file://")):
         raise InputError("a mirror must start with https://, http:// or file://")
     return text.rstrip("/")

@@ -1,4 +1,4 @@
-"""What each stage reports to `doctor` and to `gc`."""
+"""The values that each stage of envbuild reports to the `doctor` and `gc` commands."""
 
 import os
 from dataclasses import dataclass
@@ -8,24 +8,30 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of one of `doctor`'s checks of this machine."""
+
     name: str
+    """What was checked, such as `nix` or `disk`."""
     status: Literal["ok", "warn", "missing"]
     detail: str
+    """What the check found."""
     fix: str | None = None
-    """The command, or failing that the step, that puts it right."""
+    """The command that fixes the problem or, where there is no such command, a description of what to do."""
 
 
 @dataclass(frozen=True)
 class Garbage:
-    """Something that `gc` removed, or would remove."""
+    """Something that `gc` removed, or would remove in a dry run."""
 
     kind: str
+    """What sort of thing it is, such as `image` or `scan`."""
     name: str
     size: int
+    """The bytes that it takes on disk."""
 
 
 def disk_usage(path: Path) -> int:
-    """The bytes that a file or folder takes on disk."""
+    """Return the bytes that a file or folder takes on disk. Files that vanish during the count are left out."""
     paths = [path, *(Path(folder, name) for folder, folders, files in os.walk(path) for name in folders + files)]
     total = 0
     for each in paths:

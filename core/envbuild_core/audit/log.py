@@ -1,4 +1,4 @@
-"""The audit log: one JSON object a line, appended and never rewritten."""
+"""The audit log: a JSON Lines file that is only ever appended to."""
 
 import fcntl
 import json
@@ -19,14 +19,21 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class AuditLog:
+    """The audit log at `path`. Any number of processes may append to it at once."""
+
     path: Path
     context: Mapping[str, object] = field(default_factory=dict)
-    """Fields that every record gets, such as the sandbox's id and labels."""
+    """The fields that are added to every record, such as a sandbox's id and labels."""
 
     def bind(self, **context: object) -> "AuditLog":
+        """Return a view of the same log that also adds `context` to every record."""
         return replace(self, context={**self.context, **context})
 
     def record(self, event: str, **fields: object) -> None:
+        """Append a record of `event`, with the time, the host's name and envbuild's version.
+
+        If a crash left the last line unfinished, the record starts a new line, so that it stays readable.
+        """
         entry = {
             "format": FORMAT,
             "time": timestamp(),
@@ -47,6 +54,7 @@ class AuditLog:
             raise HostError(f"cannot write the audit log {self.path}: {error.strerror}") from None
 
     def mentions(self, text: str) -> bool:
+        """Return whether any line of the log contains `text`."""
         if not self.path.exists():
             return False
         needle = text.encode()
@@ -54,10 +62,12 @@ class AuditLog:
             return any(needle in line for line in file)
 
     def read(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[dict[str, Any]]:
-        """Every record, oldest first. A line that a crash cut short is passed over with a warning.
+        """Yield the records in the order in which they were written.
 
-        With `since` or `until`, the stretches of a large log that lie outside that time are skipped. Some records from
-        outside it still come, so the caller must check each one's time.
+        A line that is not a record, such as one that a crash cut short, is skipped with a warning.
+
+        `since` and `until` only make reading faster, by skipping the parts of a large log that lie outside that span.
+        Some records from outside it are still yielded, so the caller must check each record's time.
         """
         try:
             file = self.path.open("rb")
@@ -68,6 +78,7 @@ class AuditLog:
                 yield from self._records(file, start, end)
 
     def _records(self, file: BinaryIO, start: int, end: int | None) -> Iterator[dict[str, Any]]:
+        """Yield the records from byte `start`, where `file` must be positioned, up to byte `end` or the file's end."""
         position = start
         for number, line in enumerate(iter(lambda: file.readline(limits.MAX_AUDIT_LINE_BYTES), b""), start=1):
             place = f"the line at byte {position:,} of {self.path}" if start else f"line {number} of {self.path}"

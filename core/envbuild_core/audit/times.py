@@ -1,8 +1,8 @@
 """Finding a span of time in a large audit log without reading all of it.
 
-Records are appended as they happen, but a log is not always in order: clocks are set back, and hosts' logs are joined.
-So this does not bisect. It samples one record in every block, and skips a block only when the samples at both of its
-ends are in order and lie on the same side of the span.
+Records are appended as they happen, but a log is not always in order: clocks get set back, and the logs of several
+hosts get concatenated. A binary search would therefore miss records. Instead, this module samples one record in every
+block. It skips a block only when the samples at its two ends are in order and both lie on the same side of the span.
 """
 
 import json
@@ -16,11 +16,16 @@ from envbuild_core import limits
 
 _BLOCK_BYTES = 128 * limits.KIB
 _READ_WHOLE_BYTES = 8 * limits.MIB
-_DISORDER = timedelta(minutes=1)  # A process reads the clock before it gets its turn to append.
+_DISORDER = timedelta(minutes=1)
+"""How far records may be out of order, because a process reads the clock before it gets its turn to append."""
 
 
 def stretches(file: BinaryIO, since: datetime | None, until: datetime | None) -> Iterator[tuple[int, int | None]]:
-    """The start and end of each stretch to read, with `file` at its start. The last one runs to the file's end."""
+    """Yield the byte ranges of `file` that may hold records from between `since` and `until`.
+
+    `file` must be at its beginning when this is called, and is positioned at the start of each range as that range is
+    yielded. The last range has None as its end, and runs to the end of the file.
+    """
     size = os.fstat(file.fileno()).st_size
     if size <= _READ_WHOLE_BYTES or not (since or until):
         yield 0, None
@@ -38,7 +43,7 @@ def stretches(file: BinaryIO, since: datetime | None, until: datetime | None) ->
 
 
 def _sample(file: BinaryIO, offset: int) -> tuple[int, datetime | None]:
-    """Where the first whole line after `offset` starts, and its time if it has one."""
+    """Return the position of the first whole line after `offset`, and that line's time if it has a valid one."""
     file.seek(offset)
     if offset:
         file.readline(limits.MAX_AUDIT_LINE_BYTES)

@@ -1,4 +1,4 @@
-"""Strict reading of untrusted JSON. Anything that two parsers could read differently is malformed."""
+"""Strict reading of untrusted JSON. Anything that two parsers could read differently is refused as malformed."""
 
 import json
 from typing import Any, TypeVar
@@ -9,8 +9,12 @@ T = TypeVar("T")
 
 
 def parse_object(data: bytes, what: str) -> dict[str, Any]:
+    """Parse `data` as a JSON object. `what` names the document in errors.
+
+    Repeated keys, `NaN`, `Infinity` and any encoding other than UTF-8 raise `MalformedError`.
+    """
     try:
-        value = json.loads(data.decode(), object_pairs_hook=_unique, parse_constant=_no_constant)
+        value = json.loads(data.decode(), object_pairs_hook=_refuse_repeated_keys, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise MalformedError(f"{what} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
@@ -19,19 +23,22 @@ def parse_object(data: bytes, what: str) -> dict[str, Any]:
 
 
 def member(parent: object, key: str, kind: type[T], what: str) -> T:
-    """`parent[key]`, which must be exactly of type `kind`."""
+    """Return `parent[key]`, or raise `MalformedError` unless it exists and is exactly of type `kind`.
+
+    A boolean therefore does not count as an integer. `what` names the document in the error.
+    """
     value = parent.get(key) if isinstance(parent, dict) else None
     if type(value) is not kind:
         raise MalformedError(f"{what} has no valid `{key}`")
     return value
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) != len(pairs):
         raise ValueError("a key is repeated")
     return value
 
 
-def _no_constant(name: str) -> None:
+def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")

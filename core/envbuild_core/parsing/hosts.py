@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envbuild_core.errors import InputError
 
 ALIASES = ("@pypi", "@npm")
+"""The names that stand for the user's own package indexes. The runtime expands them when a sandbox starts."""
 DEFAULT_PORTS = (80, 443)
 
 _PATTERN = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<star>\*\.)?(?P<name>[^:*\s/@]+))(?::(?P<port>[0-9]{1,5}))?")
@@ -15,35 +16,43 @@ _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}")
 
 @dataclass(frozen=True)
 class HostPattern:
+    """A host, or all the subdomains of one, together with the ports that are allowed on it."""
+
     host: str
-    """A lower-case ASCII name, or an address in its usual form."""
+    """A lower-case ASCII name or an IP address, as `canonical_host` spells it."""
     port: int | None = None
-    """None stands for the default ports."""
+    """The one allowed port, or None for `DEFAULT_PORTS`."""
     subdomains: bool = False
-    """Any name below `host`, but not `host` itself."""
+    """Whether the pattern matches every name below `host`, instead of `host` itself."""
 
     @classmethod
     def parse(cls, text: str) -> "HostPattern":
+        """Parse a pattern such as `*.example.com:8443`, or raise `InputError`. An alias is not a pattern."""
         match = _PATTERN.fullmatch(text.strip())
-        host = canonical_host(match["v6"] or match["name"]) if match else None
-        port = int(match["port"]) if match and match["port"] else None
-        if not match or not host or not 0 < (443 if port is None else port) < 65536 or (match["star"] and _ip(host)):
-            raise InputError(
-                f"{text!r} is not a host pattern",
-                hint="write api.example.com, *.example.com, host:8443, @pypi or @npm, with no scheme or path",
-            )
-        return cls(host, port, bool(match["star"]))
+        if not match:
+            raise _not_a_pattern(text)
+        host = canonical_host(match["v6"] or match["name"])
+        subdomains = bool(match["star"])
+        if not host or (subdomains and _ip_address(host)):
+            raise _not_a_pattern(text)
+        port = int(match["port"]) if match["port"] else None
+        if port is not None and not 0 < port < 65536:
+            raise _not_a_pattern(text)
+        return cls(host, port, subdomains)
 
     @property
     def ports(self) -> tuple[int, ...]:
+        """The ports that the pattern allows."""
         return DEFAULT_PORTS if self.port is None else (self.port,)
 
     def matches(self, host: str, port: int) -> bool:
-        """Whether this allows `host`, as `canonical_host` writes it, on `port`."""
-        return port in self.ports and (host.endswith("." + self.host) if self.subdomains else host == self.host)
+        """Return whether the pattern allows `host` on `port`. `host` must be spelled as by `canonical_host`."""
+        if port not in self.ports:
+            return False
+        return host.endswith("." + self.host) if self.subdomains else host == self.host
 
     def covers(self, other: "HostPattern") -> bool:
-        """Whether this allows everything that `other` does."""
+        """Return whether this pattern allows everything that `other` allows."""
         if other.subdomains and not self.subdomains:
             return False
         host = "*." + other.host if other.subdomains else other.host
@@ -55,8 +64,11 @@ class HostPattern:
 
 
 def canonical_host(host: str) -> str | None:
-    """One spelling for each name or address; None for anything else, such as `0x7f.1`."""
-    if address := _ip(host):
+    """Return the one standard spelling of a host name or IP address, or None if `host` is neither.
+
+    Unusual spellings of an address, such as `0x7f.1`, give None, so that they cannot pass for names.
+    """
+    if address := _ip_address(host):
         return address
     try:
         name = host.removesuffix(".").encode("idna").decode().lower()
@@ -66,11 +78,19 @@ def canonical_host(host: str) -> str | None:
 
 
 def normalise_pattern(text: str) -> str:
-    """One entry of `allow_hosts` in its canonical spelling."""
+    """Return an entry of `allow_hosts`, which is a pattern or an alias, in its canonical spelling."""
     return text if text in ALIASES else str(HostPattern.parse(text))
 
 
-def _ip(host: str) -> str | None:
+def _not_a_pattern(text: str) -> InputError:
+    return InputError(
+        f"{text!r} is not a host pattern",
+        hint="write api.example.com, *.example.com, host:8443, @pypi or @npm, with no scheme or path",
+    )
+
+
+def _ip_address(host: str) -> str | None:
+    """Return the standard spelling of an IP address, or None if `host` is not one or has an IPv6 zone."""
     try:
         return None if "%" in host else str(ipaddress.ip_address(host))
     except ValueError:

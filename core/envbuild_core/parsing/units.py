@@ -1,4 +1,4 @@
-"""Sizes such as `4GiB` and durations such as `7d`."""
+"""Sizes such as `4GiB`, durations such as `7d`, and timestamps."""
 
 import re
 from datetime import UTC, datetime
@@ -12,18 +12,21 @@ _BYTES = {"b": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
+"""The size of each unit, by its lower-case name. `G`, `Gi` and `GiB` are powers of 1024, and `GB` one of 1000."""
 
 
 def parse_size(text: str) -> int:
+    """Return the bytes in a size such as `512MiB`. A number without a unit raises `InputError`."""
     return _parse(text, _BYTES, "a size", '"512MiB" or "4GiB"')
 
 
 def parse_duration(text: str) -> int:
-    """In seconds."""
+    """Return the seconds in a duration such as `12h`. A number without a unit raises `InputError`."""
     return _parse(text, _SECONDS, "a duration", '"12h" or "7d"')
 
 
 def format_size(size: int) -> str:
+    """Return a number of bytes in a form for people, such as `1.5 KiB`."""
     value = float(size)
     for unit in ("B", "KiB", "MiB", "GiB"):
         if value < 1024:
@@ -40,5 +43,5 @@ def _parse(text: str, units: dict[str, int], what: str, examples: str) -> int:
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """A moment, by default the present one, as envbuild's records spell it: in UTC, to the millisecond."""
+    """Return `moment`, or the present time, as envbuild's records spell it: ISO 8601 in UTC, to the millisecond."""
     return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
