@@ -14,7 +14,11 @@ ENVBUILD = str(Path(sys.executable).with_name("envbuild"))
 
 
 def envbuild(*args, home=None, cwd=None, env=None, input=None, status=0, text=True, timeout=1800):
-    """Run a command and check its exit status, unless `status` is None. It must never end in a traceback."""
+    """Run `envbuild` with `args` and return the completed process.
+
+    The test fails if the command ends in a traceback, or if its exit status is not `status`. With `status=None`, any
+    exit status is accepted.
+    """
     result = subprocess.run(
         [ENVBUILD, *map(str, args)],
         cwd=cwd,
@@ -32,21 +36,26 @@ def envbuild(*args, home=None, cwd=None, env=None, input=None, status=0, text=Tr
 
 
 def envbuild_json(*args, **options):
+    """Run `envbuild` with `--json` and return its parsed output."""
     return json.loads(envbuild(*args, "--json", **options).stdout)
 
 
 class Workshop:
-    """A home with the examples in `envs/`. Each is locked, built and signed once a run, with the home's own key."""
+    """A shared home in which the examples in `envs/` are locked, built and signed, each once in a test run.
+
+    They are signed with the home's own key.
+    """
 
     def __init__(self, folder, signed):
-        """`signed` is a folder for this run alone, in which its processes note what they have done."""
+        """`signed` is a folder that belongs to this test run, in which its processes mark the finished examples."""
         self.folder, self.home, self._signed = folder, folder / "home", signed
 
     def spec(self, name):
+        """Return the path of the workshop's copy of an example's spec."""
         return self.folder / "specs" / name / "envbuild.toml"
 
     def example(self, name):
-        """Give the image's name, once it is signed."""
+        """Lock and sign an example unless this test run has already done so, and return the image's name."""
         with locked(self._signed / f"{name}.lock"):
             if not (self._signed / name).exists():
                 self.spec(name).parent.mkdir(parents=True, exist_ok=True)

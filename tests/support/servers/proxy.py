@@ -1,4 +1,4 @@
-"""A company's proxy. It sends every name to this machine, so nothing that goes through it leaves loopback."""
+"""An HTTP proxy like a company's. It connects every host name to this machine, so nothing leaves loopback."""
 
 import select
 import socket
@@ -12,7 +12,7 @@ from support.servers.registry import Server
 
 @contextmanager
 def company_proxy():
-    """Its `requests` are the heads of the requests that it was sent, as text."""
+    """Run the proxy and yield its `Server`, whose `requests` holds each request's line and headers as text."""
     heads = []
 
     class Handler(socketserver.BaseRequestHandler):

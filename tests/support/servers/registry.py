@@ -1,4 +1,4 @@
-"""A real OCI registry on loopback, and small servers to put in front of it or beside it."""
+"""A real OCI registry on loopback, and a small HTTP server whose answers a test writes itself."""
 
 import base64
 import http.client
@@ -20,6 +20,8 @@ USER, PASSWORD = "pusher", "s3cret: with spaces"
 
 @dataclass
 class Request:
+    """A request that a `serving` server received."""
+
     method: str
     path: str
     headers: Message
@@ -28,33 +30,43 @@ class Request:
 
 @dataclass
 class Reply:
+    """The response that a `serving` server is to send."""
+
     status: int = 200
     body: bytes = b""
     headers: dict = field(default_factory=dict)
     cut_at: int | None = None
     """Drop the connection after this many bytes of the body."""
     later: Iterable[bytes] = ()
-    """More of the body, each piece sent as it is made."""
+    """More of the body. Each piece is sent as soon as the iterable produces it."""
 
 
 @dataclass
 class Server:
+    """A running server's `host:port`, and the requests that it has received so far."""
+
     address: str
     requests: list
     scheme: str = "http"
 
     @property
     def url(self):
+        """The server's address with its scheme."""
         return f"{self.scheme}://{self.address}"
 
     @property
     def port(self):
+        """The port that the server listens on."""
         return int(self.address.rpartition(":")[2])
 
 
 @contextmanager
 def serving(answer, tls=None, *, keep_alive=False):
-    """An HTTP server that gives each `Request` to `answer` for its `Reply`, and remembers it. `tls` is a context."""
+    """Run an HTTP server on loopback and yield its `Server`.
+
+    It records each `Request`, and sends the `Reply` that `answer` returns for it. It speaks HTTPS if `tls` is a
+    server's TLS context.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -62,7 +74,7 @@ def serving(answer, tls=None, *, keep_alive=False):
 
         def handle(self):
             with suppress(ConnectionError, ssl.SSLError):
-                if self.rfile.peek(1)[:1].isalpha():  # and not a TLS handshake
+                if self.rfile.peek(1)[:1].isalpha():  # Hang up on a TLS handshake sent to a plain server.
                     super().handle()
 
         def respond(self):
@@ -93,15 +105,17 @@ def serving(answer, tls=None, *, keep_alive=False):
 
 @dataclass(frozen=True)
 class Registry:
+    """A running OCI registry's `host:port`, and the folder in which it stores its data."""
+
     address: str
     storage: Path
 
     def blob(self, digest):
-        """The file in which the registry keeps a blob."""
+        """Return the file in which the registry keeps a blob, so that a test can read or damage it."""
         return self.storage / "docker/registry/v2/blobs/sha256" / digest[7:9] / digest[7:] / "data"
 
     def forward(self, request):
-        """Its `Reply` to a request that a server in front of it has received."""
+        """Send a `Request` on to the registry and return its `Reply`. `serving(registry.forward)` is a proxy."""
         connection = http.client.HTTPConnection(self.address, timeout=600)
         try:
             connection.request(request.method, request.path, request.body, dict(request.headers))
@@ -113,7 +127,10 @@ class Registry:
 
 @contextmanager
 def running_registry(folder, peer, *, auth=None, tls=None):
-    """The distribution project's registry. Unless `auth` says otherwise, it wants `USER` and `PASSWORD`."""
+    """Run the Distribution project's registry, and yield its `Registry`.
+
+    `auth` and `tls` are those sections of its configuration. By default it requires `USER` and `PASSWORD`.
+    """
     program = peer("docker-registry")
     if auth is None:
         subprocess.run([peer("htpasswd"), "-Bbc", "-C4", folder / "users", USER, PASSWORD], check=True)
@@ -140,7 +157,7 @@ def running_registry(folder, peer, *, auth=None, tls=None):
 
 
 def sign_in(folder, address, password=PASSWORD):
-    """Add to `folder` what `docker login` would, and give the variables that select it."""
+    """Save a login in the Docker configuration `folder` as `docker login` would, and return variables to select it."""
     file = folder / "config.json"
     config = json.loads(file.read_text()) if file.exists() else {"auths": {}}
     config["auths"][address] = {"auth": base64.b64encode(f"{USER}:{password}".encode()).decode()}

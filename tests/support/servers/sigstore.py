@@ -21,11 +21,16 @@ IDENTITY = f"https://ci.example.com/{REPOSITORY}/images.yml@{REF}"
 
 @dataclass(frozen=True)
 class Sigstore:
+    """The files that point a signer (`trust_config`) and a verifier (`trust_root`) at a private Sigstore."""
+
     trust_config: Path
     trust_root: Path
 
     def policy(self, path, *, text="", **claims):
-        """A policy that trusts the identity of `identity_token()`, but for the `claims` given."""
+        """Write a policy that trusts the identity of `identity_token()`, and return its path.
+
+        `claims` replace that identity's claims, and an empty one is left out. `text` goes at the top of the file.
+        """
         claims = {"issuer": ISSUER, "repository": REPOSITORY, "ref": REF, "identity": IDENTITY, **claims}
         entry = "".join(f'{name} = "{value}"\n' for name, value in claims.items() if value)
         path.write_text(f'{text}\ntrust_root = "{self.trust_root}"\n[[signers]]\n{entry}')
@@ -33,7 +38,7 @@ class Sigstore:
 
 
 def identity_token(**claims):
-    """An OpenID token like a CI system's. The mock believes any, and certifies its `identity`."""
+    """Return an OpenID Connect token like a CI system's. The mock accepts any token, and certifies its `identity`."""
     now = int(time.time())
     standard = {"iss": ISSUER, "aud": "sigstore", "sub": "a-job", "iat": now - 5, "exp": now + 3600}
     return jwt.encode({**standard, "identity": IDENTITY, "repository": REPOSITORY, "ref": REF, **claims}, "k" * 32)
@@ -41,9 +46,10 @@ def identity_token(**claims):
 
 @contextmanager
 def running_sigstore(folder, peer):
+    """Run the mock services, write their trust files into `folder`, and yield a `Sigstore`."""
     node = peer("node")
     if not (MODULES.parent / "installed").exists():
-        peer("@sigstore/mock")  # skips or fails, as for any other tool that is absent
+        peer("@sigstore/mock")  # No such program exists, so this skips or fails the test as for any missing tool.
     with subprocess.Popen(
         [node, Path(__file__).with_name("sigstore_mock") / "server.cjs"],
         env={**os.environ, "NODE_PATH": str(MODULES)},

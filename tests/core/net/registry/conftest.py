@@ -1,3 +1,5 @@
+"""A real registry on loopback, and small signed images to push to it."""
+
 import os
 import shutil
 
@@ -18,7 +20,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def docker_config(tmp_path, monkeypatch):
-    """The folder of the only credentials that a test can see."""
+    """An empty Docker configuration folder, so that no test sees the user's own logins. Retries do not pause."""
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
     for name in ("REGISTRY_AUTH_FILE", "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
@@ -50,7 +52,7 @@ def key(tmp_path, home):
 
 @pytest.fixture
 def new_image(tmp_path, peer, key):
-    """Makes the folder of a signed image that no other test has, with a root of about 1 MB."""
+    """A function that makes the folder of a signed image which no other test has, with a root of about 1 MB."""
 
     def make(name="small"):
         folder = tmp_path / os.urandom(4).hex()
@@ -65,3 +67,14 @@ def new_image(tmp_path, peer, key):
 @pytest.fixture
 def image(new_image):
     return new_image()
+
+
+@pytest.fixture
+def through(registry, repository, docker_config):
+    """A function that signs in to a server in front of the registry, and returns the repository's address there."""
+
+    def address(front):
+        sign_in(docker_config, front.address)
+        return repository.replace(registry.address, front.address)
+
+    return address

@@ -1,4 +1,4 @@
-"""Credentials, tokens and TLS."""
+"""Signing in to a registry: credentials, tokens and TLS."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def certificate(tmp_path, peer):
-    """The files of a self-signed certificate for 127.0.0.1, by the names that the registry's settings have."""
+    """The paths of a self-signed certificate for 127.0.0.1 and its key, as the registry's `tls` setting takes them."""
     files = {"certificate": str(tmp_path / "server.crt"), "key": str(tmp_path / "server.key")}
     command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test -addext"
     arguments = ["subjectAltName=IP:127.0.0.1", "-keyout", files["key"], "-out", files["certificate"]]

@@ -21,7 +21,7 @@ def analyst(repository):
 
 @pytest.fixture
 def limited(home, key):
-    """The only signer may vouch for `ci-*` alone."""
+    """A policy whose only signer is trusted only for images named `ci-*`."""
     home.policy.write_text(f'[[signers]]\nkey = "{key.public}"\nimages = ["ci-*"]\n')
 
 
