@@ -1,4 +1,6 @@
-# The smallest build that goes through Nix's sandbox, for `envbuild doctor`. It needs no download.
+# The smallest build that goes through Nix's sandbox. `envbuild doctor` runs it to see whether builds work on this host.
+#
+# It uses a builder that is part of Nix, so it needs no download. A new `nonce` stops Nix from reusing an old result.
 { nonce }:
 derivation {
   name = "envbuild-probe";

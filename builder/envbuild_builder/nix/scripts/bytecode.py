@@ -1,6 +1,8 @@
-"""Compile Python files as they will be found in the image. One that does not compile is passed over, as pip does.
+"""Compile Python files to bytecode that is valid for the paths and times that they will have in the image.
 
 Usage: bytecode.py ROOT FILE…
+
+ROOT is the folder that becomes the image's `/`. A file that does not compile is skipped, as it is by pip.
 """
 
 import os

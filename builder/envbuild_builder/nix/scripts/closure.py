@@ -1,6 +1,9 @@
-"""Link the commands of the Nix packages, write the record of their closure, and print its paths.
+"""Link the commands of the spec's Nix packages, record their closure, and print the closure's store paths.
 
 Usage: closure.py ATTRIBUTES BIN RECORD
+
+ATTRIBUTES is the step's JSON file. The links go in the folder BIN, where the first package to offer a command keeps
+it. RECORD is the JSON file to write, from which the scanner learns about the closure.
 """
 
 import base64
@@ -8,35 +11,44 @@ import json
 import os
 import sys
 
-BASE32 = "0123456789abcdfghijklmnpqrsvwxyz"
+NIX_BASE32 = "0123456789abcdfghijklmnpqrsvwxyz"
 
 
-def one_spelling(nar_hash: str) -> str:
-    """Versions of Nix write a hash in different ways, and the image must not show which one built it."""
+def as_sri(nar_hash: str) -> str:
+    """Return a NAR hash in the SRI form, `sha256-BASE64`.
+
+    Some versions of Nix write `sha256:BASE32` instead, and the image must not depend on which version built it.
+    """
     if nar_hash.startswith("sha256-"):
         return nar_hash
-    number = sum(BASE32.index(digit) << 5 * place for place, digit in enumerate(reversed(nar_hash[len("sha256:") :])))
+    number = 0
+    for digit in nar_hash[len("sha256:") :]:
+        number = number * 32 + NIX_BASE32.index(digit)
     return "sha256-" + base64.b64encode(number.to_bytes(32, "little")).decode()
 
 
-with open(sys.argv[1], "rb") as file:
+attributes_file, bin_folder, record_file = sys.argv[1:]
+with open(attributes_file, "rb") as file:
     attributes = json.load(file)
 flakes = {output: package["flake"] for package in attributes["packages"] for output in package["outputs"]}
 
 for output in flakes:
-    for name in os.listdir(f"{output}/bin") if os.path.isdir(f"{output}/bin") else []:
-        if not os.path.lexists(link := f"{sys.argv[2]}/{name}"):
+    if not os.path.isdir(f"{output}/bin"):
+        continue
+    for name in os.listdir(f"{output}/bin"):
+        link = f"{bin_folder}/{name}"
+        if not os.path.lexists(link):
             os.symlink(f"{output}/bin/{name}", link)
 
 paths = [
     {
         "path": info["path"],
-        "narHash": one_spelling(info["narHash"]),
+        "narHash": as_sri(info["narHash"]),
         "references": sorted(info["references"]),
         "flake": flakes.get(info["path"]),
     }
     for info in sorted(attributes["closure"], key=lambda info: str(info["path"]))
 ]
-with open(sys.argv[3], "w") as record:
+with open(record_file, "w") as record:
     record.write(json.dumps({"format": 1, "paths": paths}, sort_keys=True) + "\n")
 sys.stdout.writelines(f"{each['path']}\n" for each in paths)

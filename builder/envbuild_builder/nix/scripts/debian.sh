@@ -1,15 +1,24 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# Installs the folder `debs` with the root's own dpkg, on top of `below` or from nothing. Maintainer scripts really run.
+# Installs Debian packages into a root with that root's own dpkg, which runs their maintainer scripts.
+#
+# Inputs:
+#   debs      a folder of packages, from decompress.sh
+#   below     the layer to install on top of, or an empty list to start a root from nothing
+#   excluded  patterns for the paths that dpkg must not install, such as manuals
+#   restamp   restamp.py
+# Output: a folder with the whole root as root.tar, and the lists `links` and `folders` that place.py reads.
 
 dpkg() {
     enter root dpkg --force-unsafe-io --no-debsig --log /dev/null --abort-after 100000 "$@"
 }
 
-# dpkg makes a file with no permissions and then sets them, which does nothing where they include a setuid bit.
+# dpkg creates each file with mode 0 and then calls chmod. filter.sh ignores a chmod that sets a setuid or setgid bit,
+# so such files are left with mode 0. This makes them ordinary programs.
 give_plain_permissions() {
     find root ! -type l -perm 0 -exec chmod 755 {} +
 }
 
+# Prepares an empty root, with a merged /usr, so that dpkg can run inside it.
 lay_out_base() {
     local folder deb
     mkdir -p root/{dev,proc,run,sys,etc/dpkg/dpkg.cfg.d,var/lib/dpkg}
@@ -17,7 +26,7 @@ lay_out_base() {
         mkdir -p root/usr/$folder
         ln -s usr/$folder root/$folder
     done
-    # Enough for dpkg and the maintainer scripts to run. dpkg then unpacks all of it again, and records it.
+    # Extract enough for dpkg and the maintainer scripts to run. dpkg later unpacks it all again, and records it.
     for deb in debs/*.deb; do
         busybox ar -p "$deb" data.tar | tar -x -C root --no-same-owner --no-same-permissions --keep-directory-symlink \
             --anchored --exclude=./usr/share/{doc,info,lintian,locale,man,zoneinfo} --exclude './usr/lib/python3*'
@@ -32,6 +41,7 @@ lay_out_base() {
     fi
 }
 
+# Installs the first packages of a root. The others' scripts assume that users, basic folders and awk exist.
 install_base() {
     dpkg --force-depends --install /run/debs/base-passwd.deb
     dpkg --force-depends --install /run/debs/{base-files,mawk}.deb
@@ -42,7 +52,8 @@ install_base() {
     dpkg --force-depends --force-configure-any --configure --pending
 }
 
-# A package is unpacked only once its Pre-Depends are configured, so this takes a round for each level of those.
+# Installs packages into a root that already works. dpkg unpacks a package only after its Pre-Depends are configured,
+# so each round unpacks and configures what it can, and leaves the rest for the next round.
 install_on_top() {
     local left=(debs/*.deb) before name
     while :; do
@@ -61,18 +72,21 @@ install_on_top() {
     dpkg --configure --pending
 }
 
+# Adds the user that commands run as, with its folders, and sets the guest's host name and PATH.
 add_sandbox_user() {
-    echo 'sandbox:x:1000:1000:Sandbox:/home/sandbox:/bin/bash' >>root/etc/passwd
-    echo 'sandbox:x:1000:' >>root/etc/group
+    local user=${guest[userName]} id=${guest[userId]}
+    echo "$user:x:$id:$id:Sandbox:${guest[home]}:${guest[shell]}" >>root/etc/passwd
+    echo "$user:x:$id:" >>root/etc/group
     if [[ -f root/etc/shadow ]]; then
         enter root sh -c 'pwconv && grpconv'
     fi
     mkdir -p "${sandbox_folders[@]/#/root}"
-    cp -rT root/etc/skel root/home/sandbox
-    echo sandbox >root/etc/hostname
-    printf '127.0.0.1\tlocalhost sandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n' >root/etc/hosts
+    cp -rT root/etc/skel "root${guest[home]}"
+    echo "${guest[hostname]}" >root/etc/hostname
+    printf '127.0.0.1\tlocalhost %s\n::1\tlocalhost ip6-localhost ip6-loopback\n' "${guest[hostname]}" >root/etc/hosts
     : >root/etc/resolv.conf
-    echo "PATH=$guest_path" >root/etc/profile.d/envbuild.sh # /etc/profile resets it in a login shell
+    # Debian's /etc/profile resets PATH in a login shell, so set it again after that.
+    echo "PATH=${guest[imagePath]}" >root/etc/profile.d/envbuild.sh
 }
 
 work_in_memory "$debs" "${below[@]}"
@@ -88,6 +102,7 @@ enter_options=(
     --setenv PATH /usr/sbin:/usr/bin:/sbin:/bin --setenv PYTHONDONTWRITEBYTECODE 1
     --setenv DEBIAN_FRONTEND noninteractive --setenv DEBCONF_NONINTERACTIVE_SEEN true
 )
+# While this policy-rc.d exists, maintainer scripts start no services.
 printf '#!/bin/sh\nexit 101\n' >root/usr/sbin/policy-rc.d
 chmod 755 root/usr/sbin/policy-rc.d
 if ((${#below[@]})); then

@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154
-# dpkg decompresses one package at a time, so `debs` are first rewritten without compression, on every core.
+# Rewrites Debian packages without compression, using every core. dpkg itself would decompress them one at a time.
+#
+# Input: `debs`, the file of each package by its name.
+# Output: a folder with NAME.deb for each package.
 
+# decompress NAME DEB: writes $out/NAME.deb. A .deb is an ar archive, and the printf calls write its headers.
 decompress() {
     local member size
     {

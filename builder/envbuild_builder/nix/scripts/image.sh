@@ -1,5 +1,10 @@
 # shellcheck shell=bash disable=SC2154
-# Joins the layers into an EROFS file system, and computes its verity tree. The UUID and the salt are fixed.
+# The last step: joins the layers into an EROFS file system, and computes its dm-verity hash tree.
+#
+# Inputs: `vmlinux`, `initrd`, and those of root_stream in prelude.sh.
+# Output: a folder with vmlinux, initrd, rootfs.erofs, rootfs.verity, and verity.json, which holds the root hash.
+
+# The tools would choose these two at random, and the image must be reproducible.
 uuid=656e7662-7569-4c64-8000-000000000000
 salt=$(printf envbuild | sha256sum | cut -c -64)
 
@@ -9,7 +14,7 @@ cp "$vmlinux" vmlinux
 cp "$initrd" initrd
 root_stream | {
     mkfs.erofs --quiet --tar=f -b 4096 -x -1 -T "$SOURCE_DATE_EPOCH" -U $uuid rootfs.erofs
-    cat >/dev/null
+    cat >/dev/null # read the padding after the archive's end, so that the writer does not get SIGPIPE
 }
 veritysetup format --no-superblock --hash sha256 --data-block-size 4096 --hash-block-size 4096 --salt "$salt" \
     --root-hash-file /tmp/root-hash rootfs.erofs rootfs.verity >/dev/null

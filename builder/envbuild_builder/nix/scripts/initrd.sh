@@ -1,11 +1,17 @@
 # shellcheck shell=bash disable=SC2154
-# The initrd: the runtime's files, busybox, the programs that they run, and the modules that they name.
+# Makes the initrd, a cpio archive of the runtime's init script and the programs and kernel modules that it uses.
+#
+# Inputs:
+#   files    the runtime's guest/initrd folder, whose file `modules` names the kernel modules to include
+#   modules  the folder of all the kernel's modules, from kernel.sh
 
-# add_module NAME: after the modules that it needs. One that has no file is built into the kernel.
+# add_module NAME: adds a module after those that it depends on. The files are numbered in the order to load them.
+# A module that has no file is built into the kernel, and is skipped.
 declare -A added
 add_module() {
     local name=${1//-/_} file needed
     [[ -z ${added[$name]:-} ]] || return 0
+    # A file's name may have - or _. The [z] makes every name a pattern, which nullglob drops if nothing matches.
     # shellcheck disable=SC2231
     for file in "$modules"/${name//_/[-_]}.ko.x[z]; do
         xz -dc "$file" >"$name.ko"
@@ -17,10 +23,11 @@ add_module() {
     done
 }
 
+# add_program NAME: adds a program from the tools' /usr/sbin, with the shared libraries that it needs.
 add_program() {
     local library
     install -D "/usr/sbin/$1" "root/sbin/$1"
-    for library in $(/lib64/ld-linux-x86-64.so.2 --list "/usr/sbin/$1" | grep -o '/[^ ]*'); do
+    for library in $("/lib64/${platform[loader]}" --list "/usr/sbin/$1" | grep -o '/[^ ]*'); do
         install -D "$library" "root$library"
     done
 }

@@ -1,5 +1,7 @@
 # shellcheck shell=bash disable=SC2154
-# Unpacks the npm packages into a layer, and links their commands.
-mkdir -p root/node_modules
+# Makes the layer of the npm packages, with links to their commands.
+#
+# Inputs: `install` (npm_install.py), `interpreter`, and the `packages` and `links` that npm_install.py reads.
+mkdir -p "root${guest[nodeModules]}"
 python "$install" "$attributes" root
 pack root >"$out"

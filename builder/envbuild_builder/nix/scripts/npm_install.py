@@ -1,6 +1,10 @@
-"""Unpack npm tarballs under ROOT as npm would, and link their commands. None of their code runs.
+"""Unpack npm tarballs as npm would, and link their commands, without running any of their code.
 
 Usage: npm_install.py ATTRIBUTES ROOT
+
+ROOT is the folder that becomes the image's `/`. ATTRIBUTES is the step's JSON file. Its `packages` each have a `name`,
+a `tarball`, and `targets`, the paths in the image at which to install it. Its `links` maps the path of each symbolic
+link to make, such as an npm workspace's, to the link's destination.
 """
 
 import json
@@ -13,11 +17,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-GLOBAL = "/usr/local/lib/node_modules"
-
 
 def unpack(tarball: str, folder: Path) -> None:
-    """Only plain files are kept, so no link can lead a later file astray."""
+    """Extract a package's tarball into `folder`, without the tarball's own top folder.
+
+    Only regular files are extracted, so no link can redirect a later file to somewhere else.
+    """
     with tarfile.open(tarball) as archive:
         for member in archive:
             parts = [part for part in member.name.split("/") if part][1:]
@@ -32,7 +37,11 @@ def unpack(tarball: str, folder: Path) -> None:
 
 
 def commands(folder: Path) -> dict[str, Path]:
-    """Each command's file. As in npm, neither a name nor a path can leave its folder."""
+    """Return the file of each command that the package in `folder` offers, by the command's name.
+
+    They come from `bin` in its package.json, or else from `directories.bin`. As in npm, a name is cut to its last
+    part, and a path cannot leave the package's folder.
+    """
 
     def inside(path: str) -> Path:
         return folder / posixpath.normpath("/" + path.replace("\\", "/")).lstrip("/")
@@ -51,7 +60,10 @@ def commands(folder: Path) -> dict[str, Path]:
 
 
 def link(file: Path, command: Path) -> None:
-    """The first package to offer a command keeps it."""
+    """Make `file` executable, and link `command` to it unless an earlier package has taken that name.
+
+    Like npm, this removes a carriage return from the end of a `#!` line.
+    """
     first, newline, rest = file.read_bytes().partition(b"\n")
     if first.startswith(b"#!") and first.endswith(b"\r"):
         file.write_bytes(first[:-1] + newline + rest)
@@ -61,22 +73,34 @@ def link(file: Path, command: Path) -> None:
         command.symlink_to(os.path.relpath(file, command.parent))
 
 
-def under(root: Path, target: str) -> Path:
-    if posixpath.normpath(target) != target or not target.startswith(("/node_modules/", f"{GLOBAL}/")):
-        raise ValueError(f"{target!r} is not the place of a package")
-    return root / target[1:]
+class NpmInstaller:
+    """Installs packages under the folder `root`. A `target` is a package's absolute path in the image."""
 
+    def __init__(self, root: Path, node_modules: str, global_node_modules: str) -> None:
+        self._root = root
+        self._node_modules = node_modules
+        self._global_node_modules = global_node_modules
 
-def install(tarball: str, target: str, root: Path) -> None:
-    unpack(tarball, under(root, target))
-    holder = target.rpartition("/node_modules/")[0] + "/node_modules"
-    folder = root / ("usr/local/bin" if holder == GLOBAL else f"{holder[1:]}/.bin")
-    for name, file in commands(under(root, target)).items():
-        link(file, folder / name)
+    def locate(self, target: str) -> Path:
+        """Return where `target` is under the root. Raise `ValueError` unless it is inside a node_modules folder."""
+        allowed = (f"{self._node_modules}/", f"{self._global_node_modules}/")
+        if posixpath.normpath(target) != target or not target.startswith(allowed):
+            raise ValueError(f"{target!r} is not a path inside node_modules")
+        return self._root / target[1:]
+
+    def install(self, tarball: str, target: str) -> None:
+        """Unpack a package, and link its commands in the `.bin` of the nearest node_modules, or in /usr/local/bin."""
+        folder = self.locate(target)
+        unpack(tarball, folder)
+        nearest = target.rpartition("/node_modules/")[0] + "/node_modules"
+        programs = "usr/local/bin" if nearest == self._global_node_modules else f"{nearest[1:]}/.bin"
+        for name, file in commands(folder).items():
+            link(file, self._root / programs / name)
 
 
 @contextmanager
 def installing(name: str) -> Iterator[None]:
+    """Turn the errors that a damaged package can cause into a message that names the package, and exit."""
     try:
         yield
     except (OSError, ValueError, TypeError, AttributeError, EOFError, tarfile.TarError) as error:
@@ -84,16 +108,26 @@ def installing(name: str) -> Iterator[None]:
 
 
 def main(attributes: Path, root: Path) -> None:
-    """Aliases come last, so that a command belongs to the package that is installed under its own name."""
+    """Install every package, and then make the links.
+
+    Aliases are installed last, so that a command belongs to the package that is installed under its own name.
+    """
     step = json.loads(attributes.read_bytes())
-    places = [(target, each["name"], each["tarball"]) for each in step["packages"] for target in each["targets"]]
-    for target, name, tarball in sorted(places, key=lambda place: (not place[0].endswith(f"/{place[1]}"), place)):
+    installer = NpmInstaller(root, step["guest"]["nodeModules"], step["guest"]["globalNodeModules"])
+    order = []
+    for package in step["packages"]:
+        for target in package["targets"]:
+            is_alias = not target.endswith(f"/{package['name']}")
+            order.append((is_alias, target, package["name"], package["tarball"]))
+    for _, target, name, tarball in sorted(order):
         with installing(name):
-            install(tarball, target, root)
+            installer.install(tarball, target)
+    # The deepest links come first, so that no link is made through another.
     for target, destination in sorted(step["links"].items(), reverse=True):
         with installing(target):
-            under(root, target).parent.mkdir(parents=True, exist_ok=True)
-            under(root, target).symlink_to(destination)
+            path = installer.locate(target)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(destination)
 
 
 main(Path(sys.argv[1]), Path(sys.argv[2]))

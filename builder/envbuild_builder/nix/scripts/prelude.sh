@@ -1,26 +1,30 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# What every step can use.
+# The variables and functions that every build step starts with. launch.sh sources it before the step's script.
+#
+# A step's inputs are the attributes that its .nix file passes, which are shell variables here (see toolbox.nix). The
+# associative arrays `guest` and `platform` hold the values of layout.nix. A step writes its result to $out.
+#
+# Most steps make a layer: a tar stream with no end marker, so that layers can be joined with `cat`.
 shopt -s nullglob inherit_errexit
 umask 022
 
 out=${outputs[out]}
 attributes=/build/.attrs.json
 cores=$((NIX_BUILD_CORES > 0 ? NIX_BUILD_CORES : $(nproc)))
-guest_path=/opt/venv/bin:/node_modules/.bin:/opt/nix/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin
 
-# Every file of an image has this time. It is after 1980 so that zip can hold it.
+# Every file in an image has this time, the start of 2000. A zip file, such as a wheel, cannot hold one before 1980.
 export SOURCE_DATE_EPOCH=946684800 LC_ALL=C TZ=UTC
 
-# These, and all that is in them, belong to the sandbox's user. The rest belongs to root.
-sandbox_folders=(/home/sandbox /node_modules /opt/venv /workspace)
+# The sandbox's user owns these folders and everything in them. Root owns the rest of the image.
+sandbox_folders=("${guest[home]}" "${guest[nodeModules]}" "${guest[venv]}" "${guest[workspace]}")
 
-# fail MESSAGE: ends the step. The command line shows the message as the error.
+# fail MESSAGE: ends the step. build/errors.py finds the message by its prefix, and shows it as the build's error.
 fail() {
     printf 'envbuild: %s\n' "$*" >&2
     exit 1
 }
 
-# deb_member DEB NAME: prints the package's control.tar or data.tar, uncompressed.
+# deb_member DEB NAME: prints the member NAME (control.tar or data.tar) of a Debian package, uncompressed.
 deb_member() {
     local member
     member=$(busybox ar -t "$1" | grep "^$2")
@@ -32,7 +36,8 @@ deb_member() {
     esac
 }
 
-# work_in_memory INPUT…: moves the empty working folder to memory, where files are made faster, if the inputs are small.
+# work_in_memory INPUT…: mounts a tmpfs, where creating files is faster, on the working folder, which must be empty.
+# It does nothing if the inputs take 400 MiB or more.
 work_in_memory() {
     if (($(du -csm --apparent-size "$@" | tail -n 1 | cut -f 1) < 400)); then
         busybox mount -t tmpfs work "$PWD"
@@ -40,13 +45,14 @@ work_in_memory() {
     fi
 }
 
-# unpack DIR [LAYER…]: lays out layers, or standard input, in DIR.
+# unpack DIR [LAYER…]: extracts the layers into DIR. With no LAYER, it extracts standard input.
 unpack() {
     mkdir -p "$1"
     cat "${@:2}" | tar -x -C "$1" --no-same-owner --preserve-permissions
 }
 
-# pack DIR: prints DIR as a layer. Only files, folders and links are kept.
+# pack DIR: prints the contents of DIR as a layer. Only files, folders and links are kept.
+# tar sets one owner for a whole archive, so root's files and those under `sandbox_folders` are packed separately.
 pack() (
     cd "$1" || exit
     local pruned=() owned=() folder
@@ -56,46 +62,50 @@ pack() (
             pruned+=(-path "$(printf %s ".$folder" | sed 's/[][*?\\]/\\&/g')" -prune -o)
         fi
     done
-    find . "${pruned[@]}" \( -type f -o -type d -o -type l \) -print0 | pack_listed 0
+    find . "${pruned[@]}" \( -type f -o -type d -o -type l \) -print0 | pack_listed "${guest[rootId]}"
     if ((${#owned[@]})); then
-        find "${owned[@]}" \( -type f -o -type d -o -type l \) -print0 | pack_listed 1000
+        find "${owned[@]}" \( -type f -o -type d -o -type l \) -print0 | pack_listed "${guest[userId]}"
     fi
 )
 
+# pack_listed OWNER: prints a layer of the paths on standard input, which end with NUL. The order, owner and time
+# are fixed, and setuid and setgid bits are cleared. `head` cuts off tar's end marker.
 pack_listed() {
     sort -zu | tar -c --null --no-recursion --files-from - --format gnu --blocking-factor 1 --record-size 512 \
         --numeric-owner --owner "$1" --group "$1" --mode a-s --mtime "@$SOURCE_DATE_EPOCH" | head -c -1024
 }
 
-# enter DIR COMMAND…: runs a command in the root DIR as its root user, offline.
+# enter DIR COMMAND…: runs a command with DIR as its `/`, offline, as the fake root user that filter.sh provides.
 # The array `enter_options` adds options for bubblewrap, such as --chdir, --setenv or --ro-bind under /run.
 enter_options=()
 enter() {
     bwrap --unshare-user --uid 0 --gid 0 --cap-add ALL --unshare-pid --die-with-parent --seccomp 9 \
         --bind "$1" / --dev /dev --proc /proc --tmpfs /run --chdir / --clearenv \
-        --setenv PATH "$guest_path" --setenv HOME /root --setenv LC_ALL C.UTF-8 --setenv TZ UTC \
+        --setenv PATH "${guest[imagePath]}" --setenv HOME /root --setenv LC_ALL C.UTF-8 --setenv TZ UTC \
         --setenv SOURCE_DATE_EPOCH "$SOURCE_DATE_EPOCH" --setenv PYTHONHASHSEED 0 --setenv PERL_HASH_SEED 0 \
         "${enter_options[@]}" -- "${@:2}" 9<"$tools/fake-root.bpf"
 }
 
-# python ARGUMENT…: the image's own Python, for a step that has `interpreter`.
+# python ARGUMENT…: runs the image's own Python. The step needs the input `interpreter`, from interpreter.sh.
 python() {
     "$interpreter/python" "$@"
 }
 
-# compile_bytecode DIR: writes the bytecode of every Python file in the root DIR, for a step that also has `compile`.
-# The batches are the same on any number of cores, since bytecode can depend on what its process compiled before.
+# compile_bytecode DIR: compiles every Python file in the root DIR. The step needs `interpreter` and `compile`.
+# Bytecode can depend on what the same process compiled before, so the batches are the same on any number of cores.
 compile_bytecode() {
     find "$1" -name '*.py' -type f -print0 | sort -z | xargs -0r -n 48 -P "$cores" "$interpreter/python" "$compile" "$1"
 }
 
-# root_stream: prints the step's `layers`, then its `placements`.
+# root_stream: prints the whole root as a complete tar archive: the step's `layers`, and then its `placements`.
+# The step also needs `interpreter`, `place` (place.py) and `lower`, the output of debian.sh.
 root_stream() {
     cat "${layers[@]}"
     python "$place" "$attributes" "$lower" "${sandbox_folders[@]}"
 }
 
-# tidy DIR: removes from a root what tells one installation from another, and what only a running system has.
+# tidy DIR: removes from a root what differs between two installations, such as logs, caches, machine ids and generated
+# keys, and what only a running system has.
 tidy() {
     find "$1"/{tmp,var/tmp,run} -mindepth 1 -delete
     chmod 1777 "$1"/{tmp,var/tmp}

@@ -1,6 +1,8 @@
-"""Unpack /run/archive and have its build backend (PEP 517) write a wheel to /run/wheel.
+"""Unpack the source distribution at /run/archive, and have its build backend (PEP 517) write a wheel to /run/wheel.
 
 Usage: sdist_build.py SUBDIRECTORY
+
+sdist.sh runs this inside a root that is thrown away afterwards, since the backend runs the package's own code.
 """
 
 import os
@@ -17,18 +19,22 @@ SOURCE = Path("/tmp/source")
 
 
 def unpack() -> Path:
-    """Every file gets one time, so that make finds generated files up to date and zip can hold them."""
+    """Extract the archive, and return the top folder of its source tree.
+
+    Every file gets the same time, so that make finds generated files up to date and a zip file can hold them.
+    """
     SOURCE.mkdir()
     with ARCHIVE.open("rb") as file:
         zipped = file.read(4) == b"PK\3\4"
     if zipped:
         with zipfile.ZipFile(ARCHIVE) as archive:
             for member in archive.infolist():
-                executable = member.is_dir() or member.external_attr >> 16 & 0o100
+                executable = member.is_dir() or (member.external_attr >> 16) & 0o100
                 os.chmod(archive.extract(member, SOURCE), 0o755 if executable else 0o644)
     else:
         with tarfile.open(ARCHIVE) as stream:
-            stream.extraction_filter = lambda member, _: member  # the root that it lands in is thrown away
+            # No member needs filtering, because the whole root is thrown away.
+            stream.extraction_filter = lambda member, _: member
             stream.extractall(SOURCE)
     epoch = os.environ["SOURCE_DATE_EPOCH"]
     subprocess.run(["find", SOURCE, "-exec", "touch", "-h", "-d", f"@{epoch}", "{}", "+"], check=True)
@@ -37,6 +43,7 @@ def unpack() -> Path:
 
 
 def build(project: Path) -> None:
+    """Call `build_wheel` of the backend that the project names, or of setuptools if it names none."""
     os.chdir(project)
     settings = Path("pyproject.toml")
     system = tomllib.loads(settings.read_text("utf-8-sig")).get("build-system", {}) if settings.exists() else {}

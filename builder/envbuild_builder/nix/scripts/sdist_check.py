@@ -1,6 +1,9 @@
-"""Compare a built wheel with the lock, whose resolver could only read the source and may have missed a requirement.
+"""Check that the lock satisfies the requirements of a wheel that was built from a source distribution.
 
-Usage: sdist_check.py WHEEL NAME=VERSION…, with pip's wheel on the path for its copy of `packaging`.
+Usage: sdist_check.py WHEEL NAME=VERSION…
+
+Locking reads a source distribution without running it, so it may have missed a requirement. The pairs are the lock's
+pins. The build's tools do not include `packaging`, so this uses pip's copy, and pip's wheel must be on PYTHONPATH.
 """
 
 import re
@@ -11,23 +14,22 @@ from importlib import import_module
 
 Requirement = import_module("pip._vendor.packaging.requirements").Requirement
 Version = import_module("pip._vendor.packaging.version").Version
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+canonicalize_name = import_module("pip._vendor.packaging.utils").canonicalize_name
 
 
 def check(wheel: str, pins: dict[str, str]) -> None:
+    """Exit with a message unless `pins`, a version by package name, has the wheel itself and all that it requires."""
     with zipfile.ZipFile(wheel) as archive:
         name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
         fields = BytesHeaderParser().parsebytes(archive.read(name))
-    built, locked = f"{fields['Name']} {fields['Version']}", pins.get(canonical(fields["Name"]))
+    built = f"{fields['Name']} {fields['Version']}"
+    locked = pins.get(canonicalize_name(fields["Name"]))
     if locked is None or Version(locked) != Version(fields["Version"]):
         sys.exit(f"envbuild: a source distribution built {built}, which is not the name and version that it states")
     unmet = []
     for requirement in map(Requirement, fields.get_all("Requires-Dist", [])):
         if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-            version = pins.get(canonical(requirement.name))
+            version = pins.get(canonicalize_name(requirement.name))
             if version is None or not requirement.specifier.contains(version, prereleases=True):
                 unmet.append(f"{requirement.name}{requirement.specifier}")
     if unmet:

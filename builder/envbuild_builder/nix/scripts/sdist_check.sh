@@ -1,4 +1,11 @@
 # shellcheck shell=bash disable=SC2154
-# Passes on a built wheel once the lock is seen to hold all that it requires.
+# Fails unless the lock has everything that a wheel built by sdist.sh requires.
+#
+# Inputs:
+#   built  the output of sdist.sh
+#   pins   NAME=VERSION for each Python package that the image installs
+#   pip    pip's wheel
+#   check (sdist_check.py) and interpreter
+# Output: a link to `built`.
 PYTHONPATH=$pip python "$check" "$built"/*.whl "${pins[@]}"
 ln -s "$built" "$out"

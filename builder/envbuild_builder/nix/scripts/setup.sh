@@ -1,9 +1,17 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# Runs the spec's `setup` commands in the finished root, offline, and gives the whole root as one layer.
+# Runs the spec's `setup` commands in the finished root, offline, and outputs the whole root as one layer.
+#
+# Inputs:
+#   commands   the commands, in order
+#   variables  the spec's [env] table
+#   chown (chown.sh), restamp (restamp.py), and those of root_stream in prelude.sh
 root_stream | unpack root
+
+# chown.sh appends to the file `given` each path that a command gives to the sandbox's user.
+sed "s/@userName@/${guest[userName]}/; s/@userId@/${guest[userId]}/" "$chown" >chown.sh
 : >given
 enter_options=(
-    --ro-bind "$chown" /run/envbuild/chown.sh --bind "$PWD/given" /run/envbuild/given
+    --ro-bind "$PWD/chown.sh" /run/envbuild/chown.sh --bind "$PWD/given" /run/envbuild/given
     --ro-bind "$restamp" /run/envbuild/restamp.py --setenv BASH_ENV /run/envbuild/chown.sh
 )
 assignments=()
@@ -16,8 +24,10 @@ for command in "${commands[@]}"; do
         fail "the setup command ${command@Q} ended with status $?"
 done
 
-enter root /usr/bin/python3 -I -S -B /run/envbuild/restamp.py "$SOURCE_DATE_EPOCH" /home /opt /srv /usr /var
+enter root "${guest[systemPython]}" -I -S -B /run/envbuild/restamp.py "$SOURCE_DATE_EPOCH" /home /opt /srv /usr /var
 tidy root
-rm -rf root/usr/lib/envbuild root/root/.{cache,npm}
+# envbuild's own folder is added after this step, and must hold nothing that a command put there.
+rm -rf "root${guest[envbuildFiles]:?}" root/root/.{cache,npm}
+# Append the given paths to `sandbox_folders`, so that pack makes the sandbox's user their owner.
 mapfile -d '' -O ${#sandbox_folders[@]} sandbox_folders <given
 pack root >"$out"

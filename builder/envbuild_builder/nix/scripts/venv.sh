@@ -1,9 +1,13 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# An empty venv, made by the image's own Python.
-mkdir -p root/{usr,opt} layer
+# Makes the layer of an empty venv. A venv records the paths at which it was made, so the image's own Python makes it,
+# in a small root that has both at their final paths.
+#
+# Input: `interpreter`, from interpreter.sh.
+venv=${guest[venv]}
+mkdir -p root/usr {root,layer}"${venv%/*}"
 ln -s usr/lib usr/lib64 root/
 enter_options=(--ro-bind "$interpreter/usr" /usr)
-enter root /usr/bin/python3 -I -B -m venv --without-pip /opt/venv
-chmod -R u+w root/opt
-mv root/opt layer/
+enter root "${guest[systemPython]}" -I -B -m venv --without-pip "$venv"
+chmod -R u+w "root$venv" # the activation scripts were copied from the read-only store
+mv "root$venv" "layer$venv"
 pack layer >"$out"

@@ -1,11 +1,16 @@
 # shellcheck shell=bash disable=SC2154
-# Installs one wheel into a layer, with its console scripts and its bytecode.
+# Makes the layer of one wheel, installed into the venv with its console scripts and its bytecode.
+#
+# Inputs:
+#   wheel     a downloaded wheel, or the folder in which sdist.sh left one
+#   filename  a downloaded wheel's real name, which the installer needs. In the store it is named by its hash.
+#   install (install_wheel.py), compile (bytecode.py) and interpreter
 if [[ -d $wheel ]]; then
     ln -s "$wheel"/*.whl .
 else
     ln -s "$wheel" "./$filename"
 fi
 mkdir root
-PYTHONPATH=/usr/lib/python3/dist-packages python "$install" ./*.whl root
+PYTHONPATH=/usr/lib/python3/dist-packages python "$install" ./*.whl root "${guest[venv]}"
 compile_bytecode root
 pack root >"$out"
