@@ -1,4 +1,7 @@
-"""The download cache. A file there is named by its SHA-256, and appears only once it is whole and checked."""
+"""The download cache, a folder in which each file is named by its SHA-256.
+
+A file is written under a temporary name and renamed after its hashes are checked, so no reader sees a partial one.
+"""
 
 import errno
 import hashlib
@@ -14,32 +17,41 @@ from envbuild_core.files import Lease
 from envbuild_core.home import Home
 
 ALGORITHMS = ("sha512", "sha384", "sha256", "sha1")
+"""The hash algorithms that `save` checks. It ignores any other."""
 
 
 class WrongContentError(EnvbuildError):
-    """Bytes do not have the hash or the size that they should."""
+    """A download does not have the expected hash, or is longer than expected."""
 
 
 @dataclass(frozen=True)
 class Download:
+    """A file in the download cache."""
+
     path: Path
     size: int
 
     @property
     def sha256(self) -> str:
+        """The file's SHA-256 in hex, which is also its name."""
         return self.path.name
 
 
 def downloads_folder(home: Home) -> Path:
+    """Return the cache's folder, which may not exist yet."""
     return home.cache / "downloads"
 
 
 def cached_path(sha256: str, home: Home) -> Path:
+    """Return where the cache keeps the file with this hash, without checking that it is there or intact."""
     return downloads_folder(home) / sha256
 
 
 def find_cached(sha256: str, home: Home) -> Download | None:
-    """A file that has been damaged since counts as absent."""
+    """Return the cached file with this hash, or None if there is none.
+
+    The file is hashed again, so one that was damaged after it was saved counts as absent.
+    """
     path = cached_path(sha256, home)
     try:
         return Download(path, path.stat().st_size) if hex_of(digest_file(path)) == sha256 else None
@@ -48,31 +60,39 @@ def find_cached(sha256: str, home: Home) -> Download | None:
 
 
 def has_hash(path: Path, algorithm: str, value: str) -> bool:
+    """Return whether the file's hash under `algorithm` is `value`, given in lower-case hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest() == value
 
 
 def save(chunks: Iterable[bytes], home: Home, hashes: Mapping[str, str], size: int | None = None) -> Download:
-    """Add a file, which must have `hashes` (hex digits by algorithm) and, if that is given, `size`."""
+    """Write `chunks` to the cache as one file, and return it.
+
+    `hashes` maps each algorithm to the expected digest in hex. Raises `WrongContentError` if a digest differs, or as
+    soon as the content is longer than `size`. With no `size`, the bound is `limits.MAX_DOWNLOAD_BYTES`.
+    """
     folder = downloads_folder(home)
     partial = folder / f".{os.urandom(8).hex()}.tmp"
-    running = {name: hashlib.new(name) for name in ALGORITHMS if name in hashes or name == "sha256"}
-    limit, length, lease = limits.MAX_DOWNLOAD_BYTES if size is None else size, 0, None
+    hashers = {name: hashlib.new(name) for name in ALGORITHMS if name in hashes or name == "sha256"}
+    limit = limits.MAX_DOWNLOAD_BYTES if size is None else size
+    length = 0
+    lease = None
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
-            lease = Lease(partial)
+            lease = Lease(partial)  # keeps `gc` from removing the file while it is written
             for chunk in chunks:
-                if (length := length + len(chunk)) > limit:
+                length += len(chunk)
+                if length > limit:
                     raise WrongContentError(f"wrong hash: it is longer than the {limit:,} bytes expected")
                 file.write(chunk)
-                for state in running.values():
-                    state.update(chunk)
-        for name, state in running.items():
-            if name in hashes and state.hexdigest() != hashes[name]:
-                raise WrongContentError(f"wrong hash: its {name} is {state.hexdigest()}, not {hashes[name]}")
+                for hasher in hashers.values():
+                    hasher.update(chunk)
+        for name, hasher in hashers.items():
+            if name in hashes and hasher.hexdigest() != hashes[name]:
+                raise WrongContentError(f"wrong hash: its {name} is {hasher.hexdigest()}, not {hashes[name]}")
         partial.chmod(0o444)
-        return Download(partial.replace(folder / running["sha256"].hexdigest()), length)
+        return Download(partial.replace(folder / hashers["sha256"].hexdigest()), length)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

@@ -1,4 +1,8 @@
-"""Where Debian's packages and Hugging Face's models come from. `envbuild_core.net.indexes` has Python's and npm's."""
+"""Finding the mirrors for Debian's packages and Hugging Face's models, from the user's own configuration.
+
+For Debian this reads apt's sources, proxies and passwords. `envbuild_core.net.indexes` does the same job for Python's
+indexes and npm's registries.
+"""
 
 import os
 import re
@@ -14,56 +18,67 @@ from urllib.parse import urlsplit
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import Endpoint, basic
 from envbuild_core.net.indexes import public_download_url
+from envbuild_core.platform import PLATFORM
 from envbuild_core.settings import Settings
 
 SNAPSHOT_ARCHIVE = "https://snapshot.debian.org/archive"
 DEBIAN_REGISTRIES = ("debian", "debian_security")
+"""The names, in a lock and in the settings, of Debian's main archive and of its security archive."""
 
 _SUITE = re.compile(r"((old)*stable|testing|unstable|sid|bullseye|bookworm|trixie|forky|duke)(?P<security>-security)?")
 
 
 def debian_mirrors(home: Home) -> dict[str, tuple[str, ...]]:
-    """For each Debian registry: the settings' mirrors, else those in apt's sources, else the public one."""
-    settings, configured = Settings.load(home).mirrors, _apt_sources()
+    """Return the base URLs of each Debian registry, in the order to try them.
+
+    They are the mirrors in envbuild's settings, or else those in apt's sources, or else Debian's public mirror.
+    """
+    settings = Settings.load(home).mirrors
+    apt_sources = _apt_sources()
     found = {}
     for registry in DEBIAN_REGISTRIES:
         if (urls := settings.get(registry)) is None:
-            urls = tuple(dict.fromkeys(url for kind, url in configured if kind == registry))
-            urls = urls or (f"{_public_debian_host()}/{_archive(registry)}",)
+            urls = tuple(dict.fromkeys(url for kind, url in apt_sources if kind == registry))
+            urls = urls or (f"{_public_debian_host()}/{_archive_name(registry)}",)
         found[registry] = urls
     return found
 
 
 def debian_endpoints(home: Home) -> dict[str, tuple[Endpoint, ...]]:
-    """The same, each with the password and proxy that apt would use for it."""
-    return {registry: tuple(map(_as_apt_would, urls)) for registry, urls in debian_mirrors(home).items()}
+    """Return the mirrors of `debian_mirrors`, each with the password and proxy that apt would use for it."""
+    return {registry: tuple(map(_apt_endpoint, urls)) for registry, urls in debian_mirrors(home).items()}
 
 
 def snapshot_mirrors(home: Home, registry: str, date: str) -> tuple[str, ...]:
-    """A Debian registry as it was at `date`."""
+    """Return the base URLs at which snapshot archives serve a Debian registry as it was at `date`."""
     archives = Settings.load(home).mirrors.get("debian_snapshot", (SNAPSHOT_ARCHIVE,))
-    return tuple(f"{archive}/{_archive(registry)}/{date}" for archive in archives)
+    return tuple(f"{archive}/{_archive_name(registry)}/{date}" for archive in archives)
 
 
 def hub_endpoint() -> Endpoint:
+    """Return the address of the Hugging Face Hub, or `HF_ENDPOINT`, with the user's token if there is one."""
     from huggingface_hub import get_token
 
-    hub, token = Endpoint.parse(os.environ.get("HF_ENDPOINT") or "https://huggingface.co"), get_token()
+    hub = Endpoint.parse(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
+    token = get_token()
     return replace(hub, authorization=f"Bearer {token}") if token else hub
 
 
-def _archive(registry: str) -> str:
+def _archive_name(registry: str) -> str:
+    """Return the name of the folder in which mirrors usually keep a Debian registry."""
     return registry.replace("_", "-")
 
 
 def _public_debian_host() -> str:
-    return public_download_url("pkg:deb/debian/apt@1?arch=amd64").partition("/debian/")[0]
+    """Return the start of the public mirror's address, cut from the download URL of an arbitrary package."""
+    return public_download_url(f"pkg:deb/debian/apt@1?arch={PLATFORM.debian}").partition("/debian/")[0]
 
 
 def _apt_options(*names: str) -> list[str]:
-    """The values of apt's options, empty where one is unset or there is no apt."""
+    """Return the values of apt's options. A value is empty if the option is unset or apt is not installed."""
     if not shutil.which("apt-config"):
         return [""] * len(names)
+    # `apt-config shell V0 NAME V1 NAME …` prints a shell assignment for each option that is set.
     query = [word for number, name in enumerate(names) for word in (f"V{number}", name)]
     answer = subprocess.run(["apt-config", "shell", *query], capture_output=True, text=True, check=False).stdout
     values = dict(line.partition("=")[::2] for line in shlex.split(answer))
@@ -71,26 +86,40 @@ def _apt_options(*names: str) -> list[str]:
 
 
 def _apt_files(file_option: str, folder_option: str) -> Iterator[tuple[str, str]]:
-    """The suffix and the text, without comments, of each file in one of apt's lists."""
+    """Yield the suffix and the text, without comment lines, of each readable file of one kind of apt configuration.
+
+    apt reads each kind from one file and one folder, such as sources.list and sources.list.d. The arguments are the
+    options that name those two.
+    """
     file, folder = _apt_options(f"{file_option}/f", f"{folder_option}/d")
-    for path in [Path(file), *sorted(Path(folder).glob("*") if folder else [])]:
+    paths = [Path(file)]
+    if folder:
+        paths += sorted(Path(folder).glob("*"))
+    for path in paths:
         with suppress(OSError):
             yield path.suffix, re.sub(r"(?m)^[ \t]*#.*\n?", "", path.read_text(errors="replace"))
 
 
 def _apt_sources() -> list[tuple[str, str]]:
-    """The registry and address of each source that is Debian's own archive, rather than a vendor's."""
+    """Return the registry and address of each of apt's sources that is Debian's own archive, and not a vendor's.
+
+    Addresses that end with the archive's usual name come first, since they are the likeliest to be full mirrors.
+    """
     found = []
     for suffix, text in _apt_files("Dir::Etc::sourcelist", "Dir::Etc::sourceparts"):
-        for uri, suite, components, keyring in _entries(suffix, text):
+        for uri, suite, components, keyring in _source_entries(suffix, text):
             match = _SUITE.fullmatch(suite)
             if match and "main" in components and (not keyring or "debian-archive" in keyring):
                 registry = "debian_security" if match["security"] else "debian"
-                found += [(registry, url.rstrip("/")) for url in _expand(uri)]
-    return sorted(found, key=lambda entry: not entry[1].endswith(_archive(entry[0])))
+                found += [(registry, url.rstrip("/")) for url in _mirror_urls(uri)]
+    return sorted(found, key=lambda entry: not entry[1].endswith(_archive_name(entry[0])))
 
 
-def _entries(suffix: str, text: str) -> Iterator[tuple[str, str, list[str], str]]:
+def _source_entries(suffix: str, text: str) -> Iterator[tuple[str, str, list[str], str]]:
+    """Yield the URI, suite, components and keyring of each enabled `deb` entry in a file of apt's sources.
+
+    A `.list` file has the one-line format, and a `.sources` file has the deb822 format.
+    """
     if suffix == ".list":
         for options, uri, suite, rest in re.findall(r"(?m)^\s*deb\s+(\[.*?\]\s*)?(\S+)[ \t]+(\S+)([^#\n]*)", text):
             yield uri, suite, rest.split(), "".join(re.findall(r"signed-by=(\S+)", options))
@@ -103,8 +132,11 @@ def _entries(suffix: str, text: str) -> Iterator[tuple[str, str, list[str], str]
                         yield uri, suite, fields.get("components", []), " ".join(fields.get("signed-by", []))
 
 
-def _expand(uri: str) -> list[str]:
-    """Debian's cloud images name a file that lists the mirrors."""
+def _mirror_urls(uri: str) -> list[str]:
+    """Return the HTTP and file URLs that a source's URI stands for.
+
+    A `mirror+file:` URI, which Debian's cloud images use, names a local file that lists the mirrors.
+    """
     uris = [uri]
     if uri.startswith("mirror+file:"):
         with suppress(OSError):
@@ -112,7 +144,8 @@ def _expand(uri: str) -> list[str]:
     return [re.sub("^file:/+", "file:///", each) for each in uris if each.startswith(("http://", "https://", "file:/"))]
 
 
-def _as_apt_would(url: str) -> Endpoint:
+def _apt_endpoint(url: str) -> Endpoint:
+    """Return `url` with the proxy from apt's options, and the first login in apt's auth.conf that matches it."""
     endpoint = Endpoint.parse(url)
     if endpoint.is_local:
         return endpoint

@@ -1,4 +1,4 @@
-"""A package's page on a Python index, in the JSON or the HTML form of the simple repository API."""
+"""Listing a package's files on a Python index, by the simple repository API in JSON (PEP 691) or HTML (PEP 503)."""
 
 import json
 import re
@@ -20,56 +20,75 @@ _FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+!-]{0,250}")
 
 @dataclass(frozen=True)
 class IndexFile:
+    """A wheel or source distribution that an index lists, with what the index says about it."""
+
     filename: str
     source: Endpoint
     hashes: Mapping[str, str]
+    """The file's digests in lower-case hex, by algorithm. An index may give none."""
     size: int | None = None
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False
-    """Whether its metadata is served beside it."""
+    """Whether the index says that it serves the file's metadata separately, at its URL plus `.metadata` (PEP 658)."""
 
 
 def list_files(client: Client, index: Endpoint, name: str) -> list[IndexFile]:
+    """Return the files that `index` has for the package `name`, which must be normalised.
+
+    A local index may be a plain folder of files for each package, with no page. The page is untrusted, so files with
+    unsafe names are left out, as are local files that a remote index points to. Raises `MirrorError` if the page cannot
+    be fetched or parsed.
+    """
     page = index.below(f"{name}/")
     folder = Path(unquote(urlsplit(page.url).path))
     if index.is_local and folder.is_dir() and not (folder / "index.html").exists():
         return [IndexFile(path.name, Endpoint(path.as_uri()), {}) for path in sorted(folder.iterdir())]
     reply, body = client.read(page, {"Accept": _ACCEPT})
     try:
-        entries = json.loads(body)["files"] if "json" in reply.headers.get("Content-Type", "") else _links(body)
-        files = [_file(index, reply.url, entry) for entry in entries]
+        is_json = "json" in reply.headers.get("Content-Type", "")
+        entries = json.loads(body)["files"] if is_json else _html_entries(body)
+        files = [_index_file(index, reply.url, entry) for entry in entries]
     except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RecursionError, InputError):
         raise MirrorError(page, "the answer is not a page of a Python index") from None
-    return [file for file in files if _FILENAME.fullmatch(file.filename) and index.is_local >= file.source.is_local]
+    if not index.is_local:
+        files = [file for file in files if not file.source.is_local]
+    return [file for file in files if _FILENAME.fullmatch(file.filename)]
 
 
-def _file(index: Endpoint, base: str, entry: dict[str, Any]) -> IndexFile:
-    url = urldefrag(urljoin(base, entry["url"])).url
+def _index_file(index: Endpoint, page_url: str, entry: dict[str, Any]) -> IndexFile:
+    url = urldefrag(urljoin(page_url, entry["url"])).url
+    size = entry.get("size")
     return IndexFile(
         filename=str(entry["filename"]),
         source=index.link(url),
         hashes={name: value.lower() for name, value in entry.get("hashes", {}).items() if _HEX.fullmatch(value)},
-        size=size if type(size := entry.get("size")) is int and size > 0 else None,
+        size=size if type(size) is int and size > 0 else None,
         requires_python=str(entry.get("requires-python") or "") or None,
         yanked=entry.get("yanked") not in (None, False),
         has_metadata=bool(entry.get("core-metadata") or entry.get("dist-info-metadata")),
     )
 
 
-def _links(body: bytes) -> list[dict[str, Any]]:
-    """An HTML page's anchors, in the shape of the JSON form."""
-    entries: list[dict[str, Any]] = []
+def _html_entries(body: bytes) -> list[dict[str, Any]]:
+    parser = _IndexPageParser()
+    parser.feed(body.decode(errors="replace"))
+    return parser.entries
 
-    class Anchors(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            attributes = {key.removeprefix("data-"): value or "" for key, value in attrs}
-            if tag == "a" and (href := attributes.get("href")):
-                parts = urlsplit(href)
-                algorithm, _, value = parts.fragment.partition("=")
-                filename = unquote(parts.path.rpartition("/")[2])
-                hashes = {algorithm: value} if value else {}
-                entries.append({**attributes, "url": href, "filename": filename, "hashes": hashes})
 
-    Anchors().feed(body.decode(errors="replace"))
-    return entries
+class _IndexPageParser(HTMLParser):
+    """Collects the links of an HTML page in `entries`, each in the shape that a file has in the JSON form."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[dict[str, Any]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        """Record a link. Its `data-` attributes have the names of the JSON form's keys, and its fragment is a hash."""
+        attributes = {key.removeprefix("data-"): value or "" for key, value in attrs}
+        if tag == "a" and (href := attributes.get("href")):
+            parts = urlsplit(href)
+            algorithm, _, value = parts.fragment.partition("=")
+            filename = unquote(parts.path.rpartition("/")[2])
+            hashes = {algorithm: value} if value else {}
+            self.entries.append({**attributes, "url": href, "filename": filename, "hashes": hashes})

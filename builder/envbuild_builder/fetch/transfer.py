@@ -1,4 +1,4 @@
-"""Reading from mirrors: one request, and the rule for going on to the next mirror or trying again."""
+"""The client that reads from mirrors, over HTTP or from local folders, with failover and retries."""
 
 import os
 import threading
@@ -21,11 +21,16 @@ from envbuild_core.net.indexes import configured_ca_files
 T = TypeVar("T")
 
 _PAUSES = (0.0, 0.5, 2.0, 5.0)
+"""The seconds to wait before each round of attempts. Its length is the number of rounds."""
 _CHUNK_BYTES = 1 << 20
 
 
 class MirrorError(NetworkError):
-    """One mirror did not deliver. Another may, and if the failure is `transient`, this one may later."""
+    """A request to one mirror failed.
+
+    `transient` says whether trying the same mirror again could help. `status` is the HTTP status, or 0 if there was
+    none. The message leaves out the URL's query, which may hold a token.
+    """
 
     def __init__(self, source: Endpoint, problem: str, *, transient: bool = False, status: int = 0) -> None:
         super().__init__(f"{source.url.partition('?')[0]}: {problem}")
@@ -34,7 +39,10 @@ class MirrorError(NetworkError):
 
 
 class UnavailableError(NetworkError):
-    """No mirror delivered."""
+    """Every mirror failed to serve something.
+
+    `failures` has each mirror's last error. `absent` is true unless one of those is something other than "not found".
+    """
 
     def __init__(self, what: str, failures: list[MirrorError]) -> None:
         self.failures = failures
@@ -49,12 +57,15 @@ class UnavailableError(NetworkError):
 
 @dataclass(frozen=True)
 class Reply:
+    """A mirror's successful response, whose content has not been read yet."""
+
     url: str
-    """After any redirects."""
+    """The address that answered, after any redirects."""
     headers: Mapping[str, str]
     chunks: Iterator[bytes]
 
     def body(self, source: Endpoint) -> bytes:
+        """Read the whole content into memory. Raises `MirrorError`, naming `source`, if it is over the limit."""
         body = bytearray()
         for chunk in self.chunks:
             body += chunk
@@ -64,20 +75,26 @@ class Reply:
 
 
 class Client:
-    """Shared by threads. `close` also ends the transfers that are under way."""
+    """Reads files and pages from mirrors. Several threads may use one client at once."""
 
     def __init__(self) -> None:
         self._session = http.session(retries=0, ca_files=configured_ca_files())
         self._closed = threading.Event()
-        self._troubled: set[str] = set()
+        self._flaky_servers: set[str] = set()
 
     def close(self) -> None:
+        """Close the connections, and make the transfers and retries that are under way fail."""
         self._closed.set()
         self._session.close()
 
     def first(self, what: str, sources: Iterable[Endpoint], attempt: Callable[[Endpoint], T]) -> T:
-        """The result of the first source that works. All are tried before any is tried again."""
-        waiting, failures = sorted(sources, key=lambda source: _server(source) in self._troubled), {}
+        """Call `attempt` on each source in turn, and return the first result that is not a `MirrorError`.
+
+        Every source is tried once before any is retried, and only transient failures are retried. Servers that had such
+        a failure in an earlier call are tried last. Raises `UnavailableError`, naming `what`, if no source works.
+        """
+        waiting = sorted(sources, key=lambda source: _server(source) in self._flaky_servers)
+        failures: dict[Endpoint, MirrorError] = {}
         for pause in _PAUSES:
             if not waiting or self._closed.wait(pause):
                 break
@@ -87,47 +104,59 @@ class Client:
                 except MirrorError as failure:
                     failures[source] = failure
                     if failure.transient:
-                        self._troubled.add(_server(source))
+                        self._flaky_servers.add(_server(source))
                     else:
                         waiting.remove(source)
         raise UnavailableError(what, list(failures.values()))
 
     def read(self, source: Endpoint, headers: Mapping[str, str] | None = None) -> tuple[Reply, bytes]:
-        """A whole page."""
+        """Fetch a page, such as an index's list of files, and return the reply with its whole content."""
         with self.open(source, headers or {}, page=True) as reply:
             return reply, reply.body(source)
 
     @contextmanager
     def open(self, source: Endpoint, headers: Mapping[str, str], *, page: bool = False) -> Iterator[Reply]:
-        """A file's bytes come as they are stored, even from a server that labels an archive as compressed."""
+        """Start one request, and yield its reply. Any failure of the mirror is raised as a `MirrorError`.
+
+        A file arrives exactly as it is stored, even if the server labels an archive with a `Content-Encoding`, so that
+        its hash matches. With `page`, the content is decompressed instead, and a local folder means its index.html.
+        """
         if source.is_local:
             path = Path(unquote(urlsplit(source.url).path))
-            yield Reply(source.url, {}, self._guard(source, _read_file(path / "index.html" if page else path)))
+            if page:
+                path /= "index.html"
+            yield Reply(source.url, {}, self._relay(source, _read_file(path)))
             return
+        encoding = {} if page else {"Accept-Encoding": "identity"}
         try:
-            response = self._get(source, {**({} if page else {"Accept-Encoding": "identity"}), **headers})
+            response = self._get(source, {**encoding, **headers})
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-            lasting = isinstance(error, requests.exceptions.SSLError | ValueError)
+            permanent = isinstance(error, requests.exceptions.SSLError | ValueError)
+            # The error for an invalid header quotes the header's value, which is the credential.
             problem = "its credential is not valid in a header" if "header" in str(error) else http.explain(error)
-            raise MirrorError(source, problem, transient=not lasting) from None
+            raise MirrorError(source, problem, transient=not permanent) from None
         with response:
             if (status := response.status_code) not in (200, 206):
                 transient = status in http.TRANSIENT_STATUSES
                 raise MirrorError(source, f"{status} {response.reason}", transient=transient, status=status)
             chunks = response.raw.stream(_CHUNK_BYTES, decode_content=page)
-            yield Reply(response.url, response.headers, self._guard(source, chunks))
+            yield Reply(response.url, response.headers, self._relay(source, chunks))
 
     def _get(self, source: Endpoint, headers: dict[str, str]) -> requests.Response:
         options: dict[str, Any] = {}
         if source.authorization:
             headers["Authorization"] = source.authorization
-            options["auth"] = lambda request: request  # or else ~/.netrc would replace the header
+            options["auth"] = lambda request: request  # without an `auth`, ~/.netrc would replace the header
         if source.proxy and not requests.utils.should_bypass_proxies(source.url, None):
             options["proxies"] = {"http": source.proxy, "https": source.proxy}
         return self._session.get(source.url, headers=headers, stream=True, **options)
 
-    def _guard(self, source: Endpoint, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Failures to read become the mirror's. A failure to write, in the caller, stays what it is."""
+    def _relay(self, source: Endpoint, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Yield `chunks` until the client is closed, and turn a failure to read them into a `MirrorError`.
+
+        An error in the code that consumes the chunks, such as a full disk, does not pass through here, so it is not
+        blamed on the mirror.
+        """
         try:
             for chunk in chunks:
                 if self._closed.is_set():
@@ -141,6 +170,7 @@ class Client:
 
 
 def _read_file(path: Path) -> Iterator[bytes]:
+    # Without O_NONBLOCK, opening a FIFO would wait for a writer.
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk

@@ -19,12 +19,17 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def expand_variables(package: str, url: str, home: Home) -> str:
-    """`url` with the values of its variables. Raises `InputError` if its host may not be sent them."""
+    """Return `url`, the address of `package`, with each variable replaced by its value in the environment.
+
+    An unset variable is replaced by nothing. Raises `InputError` unless the host is that of one of the user's own
+    Python indexes, or matches the setting `expand_variables_for`.
+    """
     names = ", ".join(f"${name}" for name in dict.fromkeys(_VARIABLE.findall(url)))
     if not names:
         return url
     expanded = _VARIABLE.sub(lambda match: os.environ.get(match[1], ""), url)
-    server = _server(expanded)  # A value can change the host, so the address is judged as it will be used.
+    # A variable's value can change the host, so check the address that will really be used.
+    server = _server(expanded)
     if server is None:
         raise InputError(
             f"the address of {package} holds {names}, and has no plain host name",
@@ -34,16 +39,18 @@ def expand_variables(package: str, url: str, home: Home) -> str:
     listed = any(pattern.matches(host, port) for pattern in Settings.load(home).expand_variables_for)
     if listed or server in map(_server, own_index_urls(home)):
         return expanded
-    written = _server(url)  # The message must not show a value.
-    pattern = HostPattern(host, None if port in (80, 443) else port) if written == server else "HOST"
+    # The hint must not reveal a variable's value, so it names the host only if the address spells it out.
+    suggestion = "HOST"
+    if _server(url) == server:
+        suggestion = str(HostPattern(host, None if port in (80, 443) else port))
     raise InputError(
         f"the address of {package} would send {names} to a host that your own configuration does not name",
-        hint=f'if you trust that host with it, add expand_variables_for = ["{pattern}"] to {home.settings}',
+        hint=f'if you trust that host with it, add expand_variables_for = ["{suggestion}"] to {home.settings}',
     )
 
 
 def _server(url: str) -> tuple[str, int] | None:
-    """The host and port of an address. None where two clients could disagree on them."""
+    """Return the host and port of an address, or None if it has none or two URL parsers could disagree on them."""
     try:
         parts = urlsplit(url)
         port = parts.port or _DEFAULT_PORTS.get(parts.scheme.rpartition("+")[2], 443)

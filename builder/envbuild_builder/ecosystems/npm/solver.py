@@ -1,4 +1,8 @@
-"""Having npm lay out a tree. It writes only a package-lock.json, in a folder of ours, with scripts and git off."""
+"""Choosing the versions of npm packages, and their places in node_modules, with the host's npm.
+
+npm runs in a scratch folder, so it reads none of the project's configuration, and it writes only a package-lock.json.
+Scripts and git are turned off, so no package's code runs on the host.
+"""
 
 import json
 import os
@@ -15,23 +19,31 @@ from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkEr
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import Endpoint, redact
 from envbuild_core.net.indexes import npm_registries
+from envbuild_core.platform import PLATFORM
 
 _OPTIONS = (
     *("--package-lock-only", "--package-lock", "--lockfile-version=3", "--save", "--no-dry-run", "--no-global"),
     *("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier", "--no-engine-strict"),
-    *("--os=linux", "--cpu=x64", "--libc=glibc", "--loglevel=error", "--logs-max=0", "--color=false", "--no-json"),
+    *(f"--os={PLATFORM.os}", f"--cpu={PLATFORM.npm}", f"--libc={PLATFORM.libc}"),
+    *("--loglevel=error", "--logs-max=0", "--color=false", "--no-json"),
     *("--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=3000"),
 )
+"""npm's options. Even defaults are spelled out, since the user's own npm configuration could change them."""
 _HINTS = {
     "E404": "check the package's name, and that its registry is in your npm configuration",
     "ETARGET": "check the version that is asked for",
     "ERESOLVE": "loosen or remove one of the requirements that it names",
 }
 _NOISE = re.compile(r"code |Log files|You can rerun|A complete log|(404 *)?(Note that you|tarball, folder|$)")
+"""The lines of npm's error output that would not help the user."""
 
 
 def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home, *, shallow: bool = False) -> Tree:
-    """The tree for `manifest`, which keeps what fits of `seed`. A `shallow` one hoists nothing to the top."""
+    """Resolve `manifest`, the content of a package.json, and return the `packages` table of the resulting lock.
+
+    `seed` is an earlier tree, whose versions npm keeps where they still fit. With `shallow`, only direct dependencies
+    go at the top of node_modules. If one configured registry fails, the next is tried.
+    """
     if not (npm := shutil.which("npm")):
         raise HostError("locking npm packages needs npm, which is not installed", hint="sudo apt-get install npm")
     errors: list[EnvbuildError] = []
@@ -53,6 +65,7 @@ def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home,
 
 
 def _environment(registry: Endpoint, release: Release) -> dict[str, str]:
+    """Return npm's environment: the user's own, with the registry, its credential and the guest's Node version."""
     environment = {key: value for key, value in os.environ.items() if key.lower() != "npm_config_registry"}
     environment |= {"npm_config_registry": f"{registry.url}/", "ENVBUILD_GUEST_NODE": release.node}
     preload = json.dumps(str(Path(__file__).with_name("guest_version.cjs")), ensure_ascii=False)
@@ -67,6 +80,7 @@ def _environment(registry: Endpoint, release: Release) -> dict[str, str]:
 
 
 def _explain(stderr: str) -> EnvbuildError:
+    """Turn npm's error output into an error with a hint. A `NetworkError` means that another registry might work."""
     lines = [re.sub(r"^npm (error|ERR!) ?", "", line) for line in redact(stderr).splitlines()]
     code = next((line.removeprefix("code ") for line in lines if line.startswith("code ")), "")
     if from_git := re.search(r"command false .*?(\S+://\S+|git@\S+)", "\n".join(lines)):

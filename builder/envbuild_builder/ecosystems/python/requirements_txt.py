@@ -1,4 +1,4 @@
-"""pip's requirements files."""
+"""Reading pip's requirements files, and single requirements in any form that pip accepts."""
 
 import os
 import re
@@ -16,50 +16,66 @@ from envbuild_core.text import read_text
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[\s=]*(.*)")
 _HASH = re.compile(r"\s--hash[\s=]+(\S+)")
+_NAMED = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(?![0-9])(.*)")
+"""Matches `name[extras] @ location`, but not `name@1.0`, which is a mistaken way to give a version."""
 _LOCATION = re.compile(r"(?P<place>.*?)(?:\[(?P<extras>[\w\s,.-]*)\])?\s*(?:;\s*(?P<marker>[a-z_(].*['\")]))?")
+"""Splits any line into a URL, path or name (`place`), and the extras and marker that may follow it."""
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index", "--trusted-host")
-_OTHER_OPTIONS = ("--pre", "--no-binary", "--only-binary", "--use-feature")
-_USUAL_OPTIONS = ("--prefer-binary", "--require-hashes")
+_IGNORED_OPTIONS = ("--pre", "--no-binary", "--only-binary", "--use-feature")
+_SILENT_OPTIONS = ("--prefer-binary", "--require-hashes")
+"""The options that are ignored without a warning."""
 
 
 def read_requirements(path: Path, wanted: Wanted, *, constraint: bool = False, parents: tuple[Path, ...] = ()) -> None:
+    """Add a requirements file, and the files that it includes with `-r` or `-c`, to `wanted`.
+
+    With `constraint`, its lines are constraints. `parents` are the files through which this one was included.
+    """
     if path.resolve() in parents or len(parents) >= limits.MAX_INCLUDE_DEPTH:
         raise InputError(f"{path} includes itself, or is included more than {limits.MAX_INCLUDE_DEPTH} files deep")
     wanted.files.append(path)
-    for number, line in _lines(read_text(path)):
+    for number, line in _logical_lines(read_text(path)):
         where = f"{path}: line {number}"
-        option, value = match.groups() if (match := _OPTION.fullmatch(line)) else (None, line)
+        match = _OPTION.fullmatch(line)
+        option, value = match.groups() if match else (None, line)
         if option in (None, "-e", "--editable"):
             add_line(value, path.parent, where, wanted, constraint=constraint)
         elif option in ("-r", "--requirement", "-c", "--constraint"):
             if "://" in value:
                 raise InputError(f"{where} includes {redact(value)}", hint="save that file in the project instead")
             included = Path(os.path.normpath(path.parent / _unquoted(value).replace("\\", "/")))
-            limited = option in ("-c", "--constraint")
-            read_requirements(included, wanted, constraint=limited, parents=(*parents, path.resolve()))
+            is_constraint = option in ("-c", "--constraint")
+            read_requirements(included, wanted, constraint=is_constraint, parents=(*parents, path.resolve()))
         elif option in _INDEX_OPTIONS:
             wanted.warnings.append(f"{where}: {option} is ignored; indexes come from your own pip or uv configuration")
-        elif option in _OTHER_OPTIONS:
+        elif option in _IGNORED_OPTIONS:
             wanted.warnings.append(f"{where}: {option} is ignored")
-        elif option not in _USUAL_OPTIONS:
+        elif option not in _SILENT_OPTIONS:
             raise InputError(f"{where}: {option} is not an option of a requirements file")
 
 
 def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint: bool = False) -> None:
-    """One requirement as pip takes it: by name, by URL, or by a path relative to `folder`."""
+    """Add one requirement to `wanted`. As in pip, it is a name, a URL, or a path relative to `folder`.
+
+    A URL or a local archive is rewritten as `name @ URL`, and a local archive is pinned to its present hash unless the
+    line gives one. For a local folder, the dependencies of the project in it are added, but not the project itself.
+    """
     hashes = [value.lower() for value in _HASH.findall(line)]
     if wrong := [value for value in hashes if not re.fullmatch("sha(256|384|512):[0-9a-f]{64,128}", value)]:
         raise InputError(f"{where}: {wrong[0]!r} is not a hash", hint="write --hash=sha256: and 64 hex digits")
     line = _unquoted(_HASH.sub("", line).strip())
-    named = re.match(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(?![0-9])(.*)", line)
+    named = _NAMED.match(line)
     parts = _LOCATION.fullmatch(named[2] if named else line)
     assert parts
-    place, marker = parts["place"].strip(), f" ; {parts['marker']}" if parts["marker"] else ""
+    place = parts["place"].strip()
+    marker = f" ; {parts['marker']}" if parts["marker"] else ""
     extras = f"[{parts['extras']}]" if parts["extras"] else ""
     if re.match(r"[a-z+]+://", place) and not place.startswith("file:"):
-        line = f"{named[1] if named else _name_in(place, where) + extras} @ {place}{marker}"
+        name = named[1] if named else _name_in(place, where) + extras
+        line = f"{name} @ {place}{marker}"
     elif place.startswith((".", "/", "file:")) or place.endswith(_ARCHIVES) or re.fullmatch(r"[\w.-]+/[\w./-]*", place):
+        # Parse the extras and the marker first, with any name: a path that the marker excludes need not exist.
         probe = parse_requirement((named[1] if named else "project" + extras) + marker, where)
         if not wanted.applies(probe.marker, where):
             return
@@ -69,14 +85,20 @@ def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint:
             return
         wanted.files.append(local)
         hashes = hashes or [digest_file(local)]
-        line = f"{named[1] if named else _name_in(local.name, where) + extras} @ {local.absolute().as_uri()}"
+        name = named[1] if named else _name_in(local.name, where) + extras
+        line = f"{name} @ {local.absolute().as_uri()}"
     wanted.add(line, where, hashes=hashes, constraint=constraint)
 
 
 def _local_path(place: str, folder: Path, where: str) -> Path:
+    """Return the file or folder that a path or `file:` URL names, relative to `folder` or else to its parent.
+
+    pip resolves a relative path against the folder that it runs in. For a file such as requirements/dev.txt, that is
+    usually the parent of the file's own folder.
+    """
     relative = unquote(urlsplit(place).path) if place.startswith("file:") else place.partition("#")[0]
     path = Path(os.path.normpath(folder / relative))
-    if not path.exists() and (folder.parent / relative).exists():  # pip takes it from the folder that it runs in
+    if not path.exists() and (folder.parent / relative).exists():
         path = Path(os.path.normpath(folder.parent / relative))
     if not (path.is_dir() or path.is_file()):
         raise InputError(f"{where}: there is no {path}", hint="ask for the package by name and version")
@@ -84,7 +106,7 @@ def _local_path(place: str, folder: Path, where: str) -> Path:
 
 
 def _name_in(location: str, where: str) -> str:
-    """The package's name, from `#egg=` or from the name of its file."""
+    """Return the name of the package at a URL or path, from its `#egg=` fragment or else from its file name."""
     filename = unquote(location.partition("#")[0].partition("?")[0].rpartition("/")[2])
     match = re.search(r"[#&]egg=([\w.-]+)", location)
     if not match and filename.endswith(_ARCHIVES):
@@ -94,12 +116,16 @@ def _name_in(location: str, where: str) -> str:
     return match[1]
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Logical lines with their numbers, without comments, and with spaces copied from a web page made plain."""
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the number and text of each non-empty line, without comments and with continuation lines joined.
+
+    Text pasted from a web page often has unusual spaces. Zero-width ones are removed, and the rest become plain spaces.
+    """
     pending, start = "", 0
     for number, line in enumerate([*re.sub("[\u200b\ufeff]", "", text).split("\n"), ""], start=1):
         line = re.sub(r"(^|\s)#.*", "", re.sub(r"\s", " ", line)).rstrip()
-        start = start if pending else number
+        if not pending:
+            start = number
         if line.endswith("\\"):
             pending += line[:-1]
             continue

@@ -1,4 +1,8 @@
-"""What a project asks for, in one form whichever file it came from."""
+"""The Python packages that a spec asks for, in one form whichever kind of file listed them.
+
+Each reader of a file format adds to a `Wanted`, which is then resolved. In this package, `where` is the file, and
+perhaps the line or key, that an error message should name.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,42 +16,58 @@ from packaging.utils import canonicalize_name
 from envbuild_builder.spec.releases import Release
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import redact
+from envbuild_core.platform import PLATFORM
 
 
 @dataclass(frozen=True)
 class Need:
-    """A requirement that applies to the guest."""
+    """A requirement whose marker, if it had one, is true for the guest. Its name and extras are normalised."""
 
     name: str
     specifier: str = ""
     extras: tuple[str, ...] = ()
     url: str | None = None
     hashes: tuple[str, ...] = ()
-    """If there are any, the file must have one of them. Each is `algorithm:hex`."""
+    """The hashes that the package's file may have, each as `algorithm:hex`. With none, any file will do."""
     settled: bool = False
-    """It comes from another tool's lock, which has already chosen its dependencies."""
+    """Whether it comes from another tool's lock file, which has already chosen its dependencies."""
 
     @property
     def requirement(self) -> str:
-        return self.name + (f"[{','.join(self.extras)}]" if self.extras else "") + self.specifier
+        """The name, extras and version specifier as pip writes them, without the URL or hashes."""
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return self.name + extras + self.specifier
 
     @property
     def identity(self) -> str:
-        """Equal for two needs that mean the same, in whichever folder and with whichever password."""
+        """A text that is equal for two needs that mean the same, whatever the project's folder or a URL's password.
+
+        Locks store a hash of it, to tell whether they still fit their spec, so its form must not change.
+        """
         if self.url and self.url.startswith("file:"):
             return f"{self.requirement} @ {self.url.rpartition('/')[2]} {self.hashes}"
-        return " ".join([self.requirement, *([f"@ {redact(self.url)}"] if self.url else []), *self.hashes])
+        parts = [self.requirement]
+        if self.url:
+            parts.append(f"@ {redact(self.url)}")
+        return " ".join([*parts, *self.hashes])
 
 
 @dataclass
 class Wanted:
+    """The requirements collected so far from a spec and the files that it names."""
+
     release: Release
+    """The image's Debian release, whose Python decides which markers are true."""
     needs: list[Need] = field(default_factory=list)
     constraints: list[Need] = field(default_factory=list)
+    """Limits on packages' versions, which do not themselves install anything."""
     files: list[Path] = field(default_factory=list)
+    """The local files that were read."""
     warnings: list[str] = field(default_factory=list)
+    """Messages for the user about what those files ask for and envbuild ignores."""
 
     def applies(self, marker: Marker | None, where: str, **more: str | frozenset[str]) -> bool:
+        """Return whether an environment marker is true for the guest. `more` sets other variables, such as `extra`."""
         if marker is None:
             return True
         try:
@@ -56,21 +76,29 @@ class Wanted:
             raise InputError(f"{where}: cannot evaluate the marker `{marker}`: {error}") from None
 
     def add(self, text: str, where: str, *, hashes: Iterable[str] = (), constraint: bool = False) -> None:
+        """Parse a requirement, and add it to the needs or the constraints unless its marker excludes the guest."""
         requirement = parse_requirement(text, where)
         if self.applies(requirement.marker, where):
             need = replace(need_of(requirement), hashes=tuple(sorted(hashes)))
-            (self.constraints if constraint else self.needs).append(need)
+            if constraint:
+                self.constraints.append(need)
+            else:
+                self.needs.append(need)
 
     def urls(self) -> dict[str, str]:
-        """The address of each package that does not come from an index, as the project's file spells it."""
+        """Return the address of each package that does not come from an index, with its variables not yet filled in.
+
+        Raises `InputError` if one package has two addresses.
+        """
         found: dict[str, str] = {}
         for need in (*self.needs, *self.constraints):
             if need.url and found.setdefault(need.name, need.url) != need.url:
-                raise InputError(f"{need.name} is asked for from two addresses", hint="keep one of them")
+                raise InputError(f"{need.name} is required from two different addresses", hint="keep one of them")
         return found
 
 
 def parse_requirement(text: str, where: str) -> Requirement:
+    """Parse a PEP 508 requirement. Raises `InputError`, with a hint and without any password, if it is not one."""
     try:
         return Requirement(text.strip())
     except (InvalidRequirement, RecursionError):
@@ -81,21 +109,23 @@ def parse_requirement(text: str, where: str) -> Requirement:
 
 
 def need_of(requirement: Requirement) -> Need:
+    """Convert a requirement to a `Need`. The marker is dropped, so the caller must have evaluated it."""
     extras = tuple(sorted({canonicalize_name(extra) for extra in requirement.extras}))
     return Need(canonicalize_name(requirement.name), str(requirement.specifier), extras, requirement.url)
 
 
 def marker_environment(release: Release) -> Mapping[str, str]:
+    """Return the guest's value of every variable in environment markers, so that none is taken from the host."""
     return {
         "implementation_name": "cpython",
         "implementation_version": release.python_full,
         "os_name": "posix",
-        "platform_machine": "x86_64",
+        "platform_machine": PLATFORM.machine,
         "platform_python_implementation": "CPython",
         "platform_release": "",
-        "platform_system": "Linux",
+        "platform_system": PLATFORM.system,
         "platform_version": "",
         "python_full_version": release.python_full,
         "python_version": release.python,
-        "sys_platform": "linux",
+        "sys_platform": PLATFORM.os,
     }
