@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# `./dev demo`: the whole pipeline on base.toml. Its state stays in .demo, apart from your own.
+# The script behind `./dev demo`. It locks, signs and runs base.toml, and then shows that a tampered copy is refused.
+# It keeps its keys, images and logs in .demo, so it does not touch your own.
 set -euo pipefail
 envs=$(dirname "$(readlink -f "$0")")
 mkdir -p "$envs/../.demo"
 cd "$envs/../.demo"
 export ENVBUILD_HOME=$PWD/home
 
+# show COMMAND: prints a command as if it had been typed, and runs it.
 show() {
   printf '\n$ %s\n' "$1"
   eval "$1"

@@ -4,7 +4,7 @@ on:
   push:
     branches: [main]
   schedule:
-    - cron: "17 4 * * 1" # locking afresh brings in Debian's security updates
+    - cron: "17 4 * * 1" # every Monday, because locking afresh brings in Debian's security updates
   workflow_dispatch:
 
 permissions: {}

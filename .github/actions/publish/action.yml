@@ -5,31 +5,34 @@ description: >-
 
 inputs:
   spec:
-    description: One spec. By default ./envbuild.toml, or else every spec in ./envs/.
+    description: The path of the spec to publish. By default it is ./envbuild.toml, or else every spec in ./envs/.
     default: ""
   lock:
     description: "`check` fails unless the committed lock fits the spec. `update` locks first, keeping the pins that fit."
     default: check
   registry:
-    description: Each image is pushed to REGISTRY/NAME:TAG, such as ghcr.io/example/envs. Nothing is pushed without it.
+    description: >-
+      Where to push, such as ghcr.io/example/envs. Each image goes to REGISTRY/NAME:TAG. Without it, nothing is pushed.
     default: ""
   tag:
     description: The tag to push.
     default: latest
   username:
-    description: The registry's user.
+    description: The user name with which to log in to the registry.
     default: ${{ github.actor }}
   password:
     description: The registry's password or token. Without it, the job's own `docker login` is used.
     default: ""
   key:
-    description: A private key's text, from a secret. Without it the job signs keyless, which writes to a public log.
+    description: >-
+      The text of the private signing key, which should come from a secret. Without it, the job signs keyless, which
+      records the signature in Sigstore's public transparency log.
     default: ""
   key-password:
-    description: The password of an encrypted key.
+    description: The password of `key`, if that is encrypted.
     default: ""
   trust-config:
-    description: The trust configuration of a private Sigstore.
+    description: The path of a private Sigstore instance's trust configuration, for keyless signing.
     default: ""
 
 outputs:

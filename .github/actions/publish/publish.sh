@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# The steps of action.yml, whose inputs arrive as INPUT_* variables and so never become shell code.
+# Locks, signs and pushes images for action.yml.
+# The action's inputs arrive as INPUT_* variables and are not pasted into the script, so none can become shell code.
 set -euo pipefail
 
-# Each secret goes only to the command that needs it.
+# Take the secrets out of the environment, so that each reaches only the command that needs it.
 key=${INPUT_KEY:-} key_password=${INPUT_KEY_PASSWORD:-} password=${INPUT_PASSWORD:-}
 unset INPUT_KEY INPUT_KEY_PASSWORD INPUT_PASSWORD
 
@@ -24,8 +25,9 @@ images=$(jq -c 'map({name, image})' <<<"$signed")
 if [ -n "${INPUT_REGISTRY:-}" ]; then
   registry=${INPUT_REGISTRY#oci://}
   registry=${registry%/}
-  registry=${registry,,} # GitHub's owners may have capitals, and repositories may not
+  registry=${registry,,} # a GitHub owner's name may have capitals, but an OCI repository's name may not
   if [ -n "$password" ]; then
+    # Log in through a temporary Docker configuration, which leaves the job's own untouched.
     DOCKER_CONFIG=$(mktemp -d)
     export DOCKER_CONFIG
     trap 'rm -r "$DOCKER_CONFIG"' EXIT

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the envbuild of this action's own revision, with every dependency checked against its hash.
+# Installs envbuild from the same commit as this action, and the system packages that it needs.
+# Every Python dependency is checked against its pinned hash.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 project=$here/../../..
@@ -18,7 +19,7 @@ pip=("$prefix/venv/bin/python" -m pip install --quiet --disable-pip-version-chec
 "${pip[@]}" --require-hashes -r "$project/requirements/runtime.txt"
 "${pip[@]}" --no-build-isolation "$project"
 
-# Only envbuild goes on PATH, so that the job's own python stays what it was.
+# Only envbuild goes on PATH, so that the venv's `python` does not hide the job's own.
 mkdir -p "$prefix/bin"
 ln -sf "$prefix/venv/bin/envbuild" "$prefix/bin/"
 echo "$prefix/bin" >>"$GITHUB_PATH"
