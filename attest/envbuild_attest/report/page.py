@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from envbuild_attest.admission.verdict import Verdict
 from envbuild_attest.policy.model import SEVERITIES
-from envbuild_attest.report.chain import Chain
+from envbuild_attest.report.provenance import Chain
 from envbuild_attest.scan.inventory import RISKS
 from envbuild_core import __version__
 from envbuild_core.digests import short

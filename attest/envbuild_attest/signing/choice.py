@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from envbuild_attest.signing import identity
+from envbuild_attest.signing import ci_identity
 from envbuild_attest.signing.attest import KeySignatory, Signatory
 from envbuild_attest.signing.private_keys import FROM_ENVIRONMENT, PrivateKey, load_private_key, write_key_pair
 from envbuild_core import progress
@@ -44,7 +44,7 @@ def choose_signatory(options: SigningOptions, home: Home) -> Iterator[Signatory]
     key = None if wants_keyless else _named_key(options)
     if key is not None:
         yield KeySignatory(load_private_key(key, options.ask_password))
-    elif wants_keyless or identity.offering_system():
+    elif wants_keyless or ci_identity.offering_system():
         from envbuild_attest.signing.keyless import KeylessSignatory
 
         with home.scratch() as scratch:
@@ -72,12 +72,12 @@ def _token_source(given: str | None) -> Callable[[], str] | None:
         value = token()
         read_token(value)  # a wrong one is reported before the build
         return token if os.path.isfile(given) else lambda: value
-    if system := identity.offering_system():
-        return partial(identity.request_token, system)
-    if identity.in_ci():
+    if system := ci_identity.offering_system():
+        return partial(ci_identity.request_token, system)
+    if ci_identity.in_ci():
         raise InputError(
             "this CI job has no identity to sign with",
-            hint=f"on GitHub grant it `id-token: write`; elsewhere put an OpenID token in {identity.TOKEN_VARIABLE}",
+            hint=f"on GitHub grant it `id-token: write`; elsewhere put an OpenID token in {ci_identity.TOKEN_VARIABLE}",
         )
     return None
 
@@ -89,7 +89,7 @@ def _local_key(home: Home, ask: Callable[[str], str | None] | None) -> PrivateKe
         if not os.path.lexists(private):
             write_key_pair(PrivateKey.generate(), private, public)
             progress.note(f"Made a signing key for this host, {private}; its public half is {public.name}")
-            if identity.in_ci():
+            if ci_identity.in_ci():
                 progress.warn(
                     "this CI job offers no identity, so it signs with a new key that nobody else trusts; "
                     f"grant the job an identity token, or put your key in {KEY_VARIABLE}"
