@@ -1,10 +1,10 @@
+"""Fixtures for the tests of signing."""
+
 import os
 import shutil
 
 import pytest
-from support.samples.images import make_image
-from support.servers.sigstore import running_sigstore
-from support.signing import build_record, make_key, store_image
+from support.signing import build_record, store_image
 
 from envbuild._images.sign import sign_image
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
@@ -14,34 +14,9 @@ from envbuild_core.image.folder import IMAGE_FILES
 from envbuild_core.image.store import Store
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "sigstore" in item.fixturenames:
-            item.add_marker(pytest.mark.slow)
-
-
-@pytest.fixture(scope="session")
-def unsigned(tmp_path_factory, peer):
-    folder = tmp_path_factory.mktemp("unsigned") / "small"
-    make_image(folder, peer)
-    return folder
-
-
-@pytest.fixture
-def image(unsigned, tmp_path):
-    """The folder of a small unsigned image."""
-    return shutil.copytree(unsigned, tmp_path / "image")
-
-
-@pytest.fixture
-def key(tmp_path):
-    return make_key(tmp_path)
-
-
 @pytest.fixture
 def sign_small(unsigned):
-    """Does what `sign` does after the build, to the small image, in the current home."""
+    """A function that stores the small image in the current home, and signs it as `sign` does after a build."""
 
     def sign(*, expected=(), **options):
         home = Home.current()
@@ -50,12 +25,6 @@ def sign_small(unsigned):
             return sign_image(digest, build_record(stored), list(expected), signatory, home)
 
     return sign
-
-
-@pytest.fixture(scope="session")
-def sigstore(tmp_path_factory, peer):
-    with running_sigstore(tmp_path_factory.mktemp("sigstore"), peer) as running:
-        yield running
 
 
 @pytest.fixture
