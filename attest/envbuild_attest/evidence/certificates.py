@@ -1,4 +1,9 @@
-"""Checking a keyless bundle against a trust root file, and reading the identity in its certificate."""
+"""Verifying a keyless bundle against a trust root, and reading the signer's identity from its certificate.
+
+In keyless signing, Sigstore's certificate authority, Fulcio, issues a short-lived certificate for an OpenID identity.
+The bundle carries that certificate, and proof that the signature was logged while the certificate was valid, so it can
+be verified offline.
+"""
 
 import base64
 import warnings
@@ -15,34 +20,50 @@ from envbuild_core import limits
 from envbuild_core.digests import canonical_json
 from envbuild_core.errors import MalformedError
 
-# Fulcio's extensions. The first generation holds bare text, and the second a DER UTF8String.
-_FULCIO = "1.3.6.1.4.1.57264.1."
-_OLD_ISSUER, _OLD_REPOSITORY, _OLD_REF, _USERNAME = 1, 5, 6, 7
+# Fulcio's object identifiers are this prefix and a number.
+_FULCIO_OID = "1.3.6.1.4.1.57264.1."
+# The deprecated extensions, which hold bare text.
+_OLD_ISSUER, _OLD_REPOSITORY, _OLD_REF = 1, 5, 6
+# The type of a subject alternative name that holds a user name.
+_USERNAME = 7
+# The current extensions, which hold a DER UTF8String.
 _ISSUER, _REPOSITORY_URI, _REF = 8, 12, 14
+
+_DER_UTF8_STRING = 0x0C
+_DER_LONG_FORM = 0x80
 
 
 def certified_signer(raw: bytes, bundle: Bundle, trust_root: Path) -> Signer:
-    """The identity that signed `bundle`, as read from `raw`."""
-    authorities = _authorities(trust_root)
+    """Verify a keyless bundle, and return the identity that signed it.
+
+    `bundle` must be what `read_bundle` made of `raw`. Raises `UntrustedSignerError` if no authority in `trust_root`
+    issued the certificate, `BadSignatureError` if one did and the bundle does not verify, and `MalformedError` if the
+    bundle cannot be read. A broken trust root is the host's fault and not the image's, so it raises `InputError`.
+    """
+    authorities = _read_authorities(trust_root)
     with warnings.catch_warnings(action="ignore"):
         try:
             if len(canonical_json(bundle.material)) > limits.MAX_VERIFICATION_MATERIAL_BYTES:
                 raise ValueError(f"it is over the limit of {limits.MAX_VERIFICATION_MATERIAL_BYTES:,} bytes")
             leaf = x509.load_der_x509_certificate(bundle.certificate or b"")
-            signer = _identity(leaf)
-        except Exception as error:  # cryptography parses lazily, and has a class for each fault
+            signer = _read_signer(leaf)
+        except Exception as error:  # cryptography parses lazily, and its errors have no common base class.
             raise MalformedError(f"the bundle's certificate or log entry cannot be read: {error}") from None
         if not any(_issued_by(leaf, authority) for authority in authorities):
             raise UntrustedSignerError(
                 f"the certificate that names {signer.identity} is from an authority that {trust_root} does not hold",
                 hint="run `envbuild trust update`, or for a private Sigstore set `trust_root` in the policy",
             )
-        _verify(raw, bundle, leaf, trust_root)
+        _verify_with_sigstore(raw, bundle, leaf, trust_root)
     return signer
 
 
-def _verify(raw: bytes, bundle: Bundle, leaf: x509.Certificate, trust_root: Path) -> None:
-    """The chain at the signed time, the certificate's and the signature's log entries, and the signature."""
+def _verify_with_sigstore(raw: bytes, bundle: Bundle, leaf: x509.Certificate, trust_root: Path) -> None:
+    """Have the sigstore library check the bundle.
+
+    It checks the certificate chain as of the time of signing, the log entries of the certificate and of the signature,
+    and the signature itself.
+    """
     from sigstore import models
     from sigstore.verify import Verifier
 
@@ -53,21 +74,26 @@ def _verify(raw: bytes, bundle: Bundle, leaf: x509.Certificate, trust_root: Path
     try:
         parsed = models.Bundle.from_json(raw)
         signed = verifier.verify_dsse(parsed, _AnyIdentity())
-    except Exception as error:  # the library lets AttributeError and the like through on damaged bundles
+    except Exception as error:  # A damaged bundle can make the library raise anything, such as AttributeError.
         reason = str(error).partition("\n")[0][:300] or type(error).__name__
-        raise BadSignatureError(f"the keyless signature does not hold: {reason}") from None
+        raise BadSignatureError(f"the keyless signature does not verify: {reason}") from None
+    # The library parsed `raw` for itself. What it verified must be what `read_bundle` found, which the caller uses.
     if parsed.signing_certificate != leaf or signed != (bundle.payload_type, bundle.payload):
         raise MalformedError("the bundle can be read in two ways")
 
 
 class _AnyIdentity:
-    """The policy is applied to the `Signer` afterwards, so that a verdict can say who did sign."""
+    """A verification policy for the sigstore library that accepts every identity.
+
+    Admission applies the host's policy to the `Signer` afterwards, so that a refusal can say who did sign.
+    """
 
     def verify(self, cert: x509.Certificate) -> None:
-        return
+        """Accept the certificate. The library takes an exception as a refusal."""
 
 
-def _authorities(trust_root: Path) -> list[x509.Certificate]:
+def _read_authorities(trust_root: Path) -> list[x509.Certificate]:
+    """Return every certificate in the chains of the certificate authorities of a trust root."""
     try:
         return [
             x509.load_der_x509_certificate(base64.b64decode(certificate["rawBytes"]))
@@ -86,23 +112,28 @@ def _issued_by(leaf: x509.Certificate, authority: x509.Certificate) -> bool:
     return True
 
 
-def _identity(leaf: x509.Certificate) -> Signer:
-    values = {
-        e.oid.dotted_string: e.value.value for e in leaf.extensions if isinstance(e.value, x509.UnrecognizedExtension)
+def _read_signer(leaf: x509.Certificate) -> Signer:
+    """Return the identity that a certificate claims, without verifying the certificate."""
+    extensions = {
+        extension.oid.dotted_string: extension.value.value
+        for extension in leaf.extensions
+        if isinstance(extension.value, x509.UnrecognizedExtension)
     }
 
     def claim(number: int) -> str | None:
-        value = values.get(f"{_FULCIO}{number}")
-        return None if value is None else _utf8_string(value) if number >= _ISSUER else value.decode()
+        value = extensions.get(f"{_FULCIO_OID}{number}")
+        if value is None:
+            return None
+        return _decode_utf8_string(value) if number >= _ISSUER else value.decode()
 
     names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     identities = [
         *names.get_values_for_type(x509.UniformResourceIdentifier),
         *names.get_values_for_type(x509.RFC822Name),
         *(
-            _utf8_string(name.value)
+            _decode_utf8_string(name.value)
             for name in names.get_values_for_type(x509.OtherName)
-            if name.type_id.dotted_string == f"{_FULCIO}{_USERNAME}"
+            if name.type_id.dotted_string == f"{_FULCIO_OID}{_USERNAME}"
         ),
     ]
     issuer = claim(_ISSUER) or claim(_OLD_ISSUER)
@@ -113,9 +144,15 @@ def _identity(leaf: x509.Certificate) -> Signer:
     return Signer(identity_id(issuer, identities[0]), issuer, identities[0], repository, ref)
 
 
-def _utf8_string(der: bytes) -> str:
-    start = 2 if der[1] < 0x80 else 2 + der[1] - 0x80
-    length = der[1] if der[1] < 0x80 else int.from_bytes(der[2:start])
-    if der[0] != 0x0C or len(der) != start + length:
+def _decode_utf8_string(der: bytes) -> str:
+    """Return the text of a DER UTF8String, which is a tag, a length and the text's bytes."""
+    if der[1] < _DER_LONG_FORM:
+        start = 2
+        length = der[1]
+    else:
+        # In the long form, the second byte says how many further bytes hold the length.
+        start = 2 + der[1] - _DER_LONG_FORM
+        length = int.from_bytes(der[2:start])
+    if der[0] != _DER_UTF8_STRING or len(der) != start + length:
         raise ValueError("an extension is not text")
     return der[start:].decode()

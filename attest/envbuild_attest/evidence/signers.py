@@ -1,4 +1,4 @@
-"""Who made a signature, and the two ways in which one fails."""
+"""The type that names who made a signature, and the two errors with which checking a signature fails."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from envbuild_core.errors import EvidenceError
 
 
 class BadSignatureError(EvidenceError):
-    """A bundle names a trusted key or authority, and does not hold up."""
+    """A bundle claims to be from a trusted key or certificate authority, and does not verify."""
 
     code = "bad-signature"
 
@@ -21,15 +21,23 @@ class UntrustedSignerError(EvidenceError):
 
 @dataclass(frozen=True)
 class Signer:
-    """A key, which has only an `id`, or a keyless identity as its certificate states it."""
+    """Who made a signature: a key, or a keyless identity as its certificate states it.
+
+    For a key, every field but `id` is None.
+    """
 
     id: str
+    """`key-` or `oidc-`, then 32 hex digits. It names the signer's folder, and a policy revokes a signer by it."""
     issuer: str | None = None
+    """The address of the OpenID provider that vouched for the identity."""
     identity: str | None = None
+    """An email address, a user name, or the address of a CI workflow."""
     repository: str | None = None
-    """As `owner/name`."""
+    """The repository whose CI job signed, as `owner/name`."""
     ref: str | None = None
+    """The git ref that the job ran on, such as `refs/heads/main`."""
 
 
 def identity_id(issuer: str, identity: str) -> str:
+    """Return the signer id of a keyless identity. It is the same for every certificate that the identity gets."""
     return "oidc-" + hashlib.sha256(canonical_json([issuer, identity])).hexdigest()[:32]

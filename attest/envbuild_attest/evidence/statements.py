@@ -1,13 +1,12 @@
-"""in-toto Statements, which bind a predicate (the provenance or the SBOM) to an image digest."""
+"""Reading in-toto statements, which bind a predicate (the provenance or the SBOM) to an image digest."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild_core.digests import canonical_json, hex_of, is_digest
+from envbuild_core.digests import is_digest
 from envbuild_core.errors import MalformedError
-from envbuild_core.image.manifest import MANIFEST
 from envbuild_core.parsing.documents import member, parse_object
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -15,30 +14,23 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PROVENANCE_TYPE = "https://slsa.dev/provenance/v1"
 SBOM_TYPE = "https://cyclonedx.org/bom"
 
-_OLD_STATEMENT_TYPE = "https://in-toto.io/Statement/v0.1"  # the same fields; cosign still writes it
+# This version has the same fields, and cosign still writes it.
+_OLD_STATEMENT_TYPE = "https://in-toto.io/Statement/v0.1"
 _WHAT = "the signed statement"
 
 
 @dataclass(frozen=True)
 class Statement:
+    """A claim, the predicate, about one or more files, the subjects."""
+
     subjects: tuple[str, ...]
-    """The SHA-256 digest of each subject that has one."""
+    """The SHA-256 digest of each subject that has one. An image's subject is its manifest."""
     predicate_type: str
     predicate: dict[str, Any]
 
 
-def write_statement(digest: str, predicate_type: str, predicate: Mapping[str, Any]) -> bytes:
-    return canonical_json(
-        {
-            "_type": STATEMENT_TYPE,
-            "subject": [{"name": MANIFEST, "digest": {"sha256": hex_of(digest)}}],
-            "predicateType": predicate_type,
-            "predicate": predicate,
-        }
-    )
-
-
 def read_statement(payload: bytes) -> Statement:
+    """Parse a bundle's payload as a statement, or raise `MalformedError`. The predicate's contents are not checked."""
     document = parse_object(payload, _WHAT)
     if member(document, "_type", str, _WHAT) not in (STATEMENT_TYPE, _OLD_STATEMENT_TYPE):
         raise MalformedError(f"{_WHAT} is not an in-toto Statement")
@@ -52,5 +44,9 @@ def read_statement(payload: bytes) -> Statement:
 
 
 def sbom_copy(sbom: Mapping[str, Any]) -> bytes:
-    """The exact bytes of an export's `sbom.cdx.json`, whose digest the in-toto scan link holds."""
+    """Return the exact bytes of an export's `sbom.cdx.json`.
+
+    The in-toto link of the scan step holds their digest, and verification computes them again from the signed SBOM. So
+    the formatting must never change.
+    """
     return json.dumps(sbom, indent=2, sort_keys=True).encode() + b"\n"

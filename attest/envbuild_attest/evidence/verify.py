@@ -1,4 +1,8 @@
-"""Checking one bundle, offline. Whether its signer and its statement are the right ones is for admission to say."""
+"""Verifying the signature of one Sigstore bundle, offline.
+
+This establishes who signed which bytes. Admission decides whether the policy trusts that signer, and whether the bytes
+are the right statement about the right image.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +17,7 @@ __all__ = ["BadSignatureError", "Envelope", "Signer", "UntrustedSignerError", "v
 
 @dataclass(frozen=True)
 class Envelope:
-    """What `signer` has provably signed."""
+    """A payload whose signature has been verified, and who signed it."""
 
     signer: Signer
     payload_type: str
@@ -21,11 +25,16 @@ class Envelope:
 
 
 def verify_bundle(bundle: bytes, *, keys: Sequence[PublicKey], trust_root: Path) -> Envelope:
-    """Check a bundle against `keys`, or against `trust_root` if it is keyless."""
+    """Verify a bundle against `keys`, or against `trust_root` if it is keyless, and return what was signed.
+
+    Raises `UntrustedSignerError` for an unknown key or certificate authority, `BadSignatureError` for a known one whose
+    signature does not verify, and another `EvidenceError` for a bundle that cannot be read.
+    """
     claimed = read_bundle(bundle)
     if claimed.certificate is None:
         signer = _key_signer(claimed, keys)
     else:
+        # Imported here because it loads the cryptography library, which a boot with cached results does not need.
         from envbuild_attest.evidence.certificates import certified_signer
 
         signer = certified_signer(bundle, claimed, trust_root)
@@ -33,12 +42,16 @@ def verify_bundle(bundle: bytes, *, keys: Sequence[PublicKey], trust_root: Path)
 
 
 def _key_signer(bundle: Bundle, keys: Sequence[PublicKey]) -> Signer:
-    """The hint is not signed. It only narrows the search, and tells a bad signature from an unknown key."""
-    named = [key for key in keys if key.hint == bundle.hint]
+    """Return the signer for whichever of `keys` signed the bundle.
+
+    The bundle's key hint is not signed, so it proves nothing. It only narrows the search, and tells a bad signature
+    from an unknown key.
+    """
+    hinted = [key for key in keys if key.hint == bundle.hint]
     message = bundle.message
-    for key in named or keys:
+    for key in hinted or keys:
         if key.verifies(bundle.signature, message):
             return Signer(key.id)
-    if named:
-        raise BadSignatureError(f"the signature of {named[0].id} does not match what it signs")
+    if hinted:
+        raise BadSignatureError(f"the signature of {hinted[0].id} does not match what it signs")
     raise UntrustedSignerError("it is signed with a key that the policy does not list")

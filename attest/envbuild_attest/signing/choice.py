@@ -1,4 +1,8 @@
-"""Choosing how to sign: a key that was named, else an identity that was asked for or offered, else this host's key."""
+"""Choosing how to sign, from the user's options and the environment.
+
+A key that the user names comes first. Next is a Sigstore identity, if the user asks for one or the CI system offers
+one. The last resort is this host's own key, which is made on first use.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -18,7 +22,7 @@ from envbuild_core.text import read_text
 
 KEY_VARIABLE = "ENVBUILD_KEY"
 
-_LOCAL_KEY = "local"
+_HOST_KEY_NAME = "local"
 _FIRST_POLICY = """\
 # The signers whose images this host boots. `envbuild sign` wrote this file, and will not change it.
 
@@ -29,51 +33,73 @@ key = "keys/{name}.pub"  # this host's own key, {id}
 
 @dataclass(frozen=True)
 class SigningOptions:
+    """How the user asked to sign. `key` cannot be combined with any of the three options for keyless signing."""
+
     key: str | os.PathLike[str] | None = None
+    """A private key's file, or `env://NAME` for a key in an environment variable."""
     keyless: bool = False
     identity_token: str | None = field(default=None, repr=False)
+    """An OpenID token, or the path of a file that holds one. It implies `keyless`."""
     trust_config: str | os.PathLike[str] | None = None
+    """The trust configuration file of a private Sigstore. It implies `keyless`."""
     ask_password: Callable[[str], str | None] | None = None
+    """Called with a prompt when a key is encrypted and no variable holds its password."""
 
 
 @contextmanager
 def choose_signatory(options: SigningOptions, home: Home) -> Iterator[Signatory]:
+    """Yield the signatory that `options` and the environment select. It can be used only within the `with` block.
+
+    Falling back to the host's own key may create that key, and a first policy that trusts it.
+    """
     wants_keyless = options.keyless or options.identity_token is not None or options.trust_config is not None
     if options.key is not None and wants_keyless:
         raise InputError("--key cannot go with --keyless, --identity-token or --trust-config", hint="choose one way")
     key = None if wants_keyless else _named_key(options)
     if key is not None:
         yield KeySignatory(load_private_key(key, options.ask_password))
-    elif wants_keyless or ci_identity.offering_system():
+    elif wants_keyless or ci_identity.token_provider():
         from envbuild_attest.signing.keyless import KeylessSignatory
 
         with home.scratch() as scratch:
             config = None if options.trust_config is None else Path(options.trust_config)
             yield KeylessSignatory(_token_source(options.identity_token), config, home, scratch)
     else:
-        yield KeySignatory(_local_key(home, options.ask_password))
+        yield KeySignatory(_host_key(home, options.ask_password))
 
 
 def _named_key(options: SigningOptions) -> str | None:
-    """A variable that is set and empty is an error: it is how CI passes a secret that a job may not read."""
+    """Return the file or `env://NAME` of the key that the user named, if there is one.
+
+    A variable that is set but empty still counts, so that loading the key fails. CI systems pass an empty value for a
+    secret that the job may not read, and such a job must not quietly sign in some other way.
+    """
     if options.key is not None:
         return os.fspath(options.key)
-    return None if KEY_VARIABLE not in os.environ else FROM_ENVIRONMENT + KEY_VARIABLE
+    if KEY_VARIABLE in os.environ:
+        return FROM_ENVIRONMENT + KEY_VARIABLE
+    return None
 
 
 def _token_source(given: str | None) -> Callable[[], str] | None:
+    """Return a function that gets the identity token, or None if the user must sign in with a browser."""
     from envbuild_attest.signing.keyless import read_token
 
     if given is not None:
 
-        def token() -> str:
-            return (read_text(Path(given)) if os.path.exists(given) else given).strip()
+        def current_token() -> str:
+            if os.path.exists(given):
+                return read_text(Path(given)).strip()
+            return given.strip()
 
-        value = token()
-        read_token(value)  # a wrong one is reported before the build
-        return token if os.path.isfile(given) else lambda: value
-    if system := ci_identity.offering_system():
-        return partial(ci_identity.request_token, system)
+        first_token = current_token()
+        read_token(first_token)  # Report an unusable token now, and not after the build.
+        # A regular file is read again when signing, in case the token was renewed. A pipe can be read only once.
+        if os.path.isfile(given):
+            return current_token
+        return lambda: first_token
+    if provider := ci_identity.token_provider():
+        return partial(ci_identity.request_token, provider)
     if ci_identity.in_ci():
         raise InputError(
             "this CI job has no identity to sign with",
@@ -82,9 +108,13 @@ def _token_source(given: str | None) -> Callable[[], str] | None:
     return None
 
 
-def _local_key(home: Home, ask: Callable[[str], str | None] | None) -> PrivateKey:
-    """This host's key, made on first use, and trusted by a policy that is written only where there is none."""
-    private, public = (home.keys / f"{_LOCAL_KEY}.{suffix}" for suffix in ("key", "pub"))
+def _host_key(home: Home, ask: Callable[[str], str | None] | None) -> PrivateKey:
+    """Return this host's own key, and make it on first use.
+
+    If the host has no policy, this writes one that trusts the key. An existing policy is never changed.
+    """
+    private = home.keys / f"{_HOST_KEY_NAME}.key"
+    public = home.keys / f"{_HOST_KEY_NAME}.pub"
     with locked(home.lock_file("keys")):
         if not os.path.lexists(private):
             write_key_pair(PrivateKey.generate(), private, public)
@@ -98,6 +128,6 @@ def _local_key(home: Home, ask: Callable[[str], str | None] | None) -> PrivateKe
         if not public.exists():
             write_atomic(public, key.public.pem)
         if not os.path.lexists(home.policy):
-            write_atomic(home.policy, _FIRST_POLICY.format(name=_LOCAL_KEY, id=key.public.id).encode())
+            write_atomic(home.policy, _FIRST_POLICY.format(name=_HOST_KEY_NAME, id=key.public.id).encode())
             progress.note(f"Wrote a policy that trusts this host's key, {home.policy}")
     return key

@@ -1,4 +1,8 @@
-"""The identity that a CI system offers. Only the one that the environment names is asked, never a cloud."""
+"""Getting an OpenID identity token from the CI system, for keyless signing.
+
+Only the system that the environment's variables name is asked. The `id` library's own detection is not used, because it
+can also ask a cloud's metadata service.
+"""
 
 import os
 import shutil
@@ -7,28 +11,39 @@ from envbuild_core.errors import NetworkError
 
 TOKEN_VARIABLE = "SIGSTORE_ID_TOKEN"
 
+_GITHUB = "GitHub Actions"
+_BUILDKITE = "Buildkite"
+_CIRCLECI = "CircleCI"
+
 _AUDIENCE = "sigstore"
 _CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
 
 
 def in_ci() -> bool:
+    """Return whether this process runs in a CI job, whether or not that job can get a token."""
     return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
 
 
-def offering_system() -> str | None:
-    """The name of what would give an identity token here. Nothing is contacted to find out."""
+def token_provider() -> str | None:
+    """Return the name of what can provide a token here, for `request_token`, or None if nothing can.
+
+    The name is a CI system's, or `TOKEN_VARIABLE` when that variable holds a token. Nothing is contacted to find out.
+    """
     get = os.environ.get
     if get(TOKEN_VARIABLE):
         return TOKEN_VARIABLE
     if get("GITHUB_ACTIONS") and get("ACTIONS_ID_TOKEN_REQUEST_URL") and get("ACTIONS_ID_TOKEN_REQUEST_TOKEN"):
-        return "GitHub Actions"
+        return _GITHUB
     if get("BUILDKITE") and shutil.which("buildkite-agent"):
-        return "Buildkite"
-    return "CircleCI" if get("CIRCLECI") and shutil.which("circleci") else None
+        return _BUILDKITE
+    if get("CIRCLECI") and shutil.which("circleci"):
+        return _CIRCLECI
+    return None
 
 
-def request_token(system: str) -> str:
-    if system == TOKEN_VARIABLE:
+def request_token(provider: str) -> str:
+    """Return a token from the provider that `token_provider` named, or raise `NetworkError`."""
+    if provider == TOKEN_VARIABLE:
         return os.environ[TOKEN_VARIABLE].strip()
 
     from id import IdentityError
@@ -36,11 +51,13 @@ def request_token(system: str) -> str:
     from urllib3.exceptions import HTTPError
 
     detectors = {
-        "GitHub Actions": ambient.detect_github,
-        "Buildkite": ambient.detect_buildkite,
-        "CircleCI": ambient.detect_circleci,
+        _GITHUB: ambient.detect_github,
+        _BUILDKITE: ambient.detect_buildkite,
+        _CIRCLECI: ambient.detect_circleci,
     }
     try:
-        return detectors[system](_AUDIENCE) or ""
+        return detectors[provider](_AUDIENCE) or ""
     except (IdentityError, HTTPError) as error:
-        raise NetworkError(f"{system} gave no identity token: {error}", hint="try again, or sign with --key") from None
+        raise NetworkError(
+            f"{provider} gave no identity token: {error}", hint="try again, or sign with --key"
+        ) from None

@@ -1,4 +1,8 @@
-"""Keyless signing: an OpenID identity gets a short-lived certificate, and the signature is logged."""
+"""Keyless signing through a Sigstore instance.
+
+The instance's certificate authority, Fulcio, issues a short-lived certificate for an OpenID identity, and its
+transparency log, Rekor, records the signature. The signer has no long-lived key to protect.
+"""
 
 import json
 import logging
@@ -26,45 +30,58 @@ _SIGNING_CONFIG = "signing_config.v0.2.json"
 
 
 class KeylessSignatory:
-    """`token` gives the identity when it is needed, since a build can outlast one. None means a browser."""
+    """A `Signatory` that signs as an OpenID identity.
+
+    `token` is called each time that something is signed, because a build can take longer than a token stays valid. If
+    it is None, the user signs in with a browser. Without `trust_config`, the instance's configuration is downloaded
+    from the host's TUF repository. The instance's trust root is written to the folder `scratch`, which must outlive
+    this object.
+    """
 
     def __init__(self, token: Callable[[], str] | None, trust_config: Path | None, home: Home, scratch: Path) -> None:
+        # The in-toto files need a plain key. A throwaway one will do, because the signed provenance vouches for them.
         self.layout_key = PrivateKey.generate()
         self.trust_root = scratch / TRUSTED_ROOT
         self._token = token
         self._browser_token: IdentityToken | None = None
         what = str(trust_config or "the Sigstore instance's configuration")
-        text = read_text(trust_config) if trust_config else _published_config(home)
+        text = read_text(trust_config) if trust_config else _download_config(home)
         try:
             document = parse_object(text.encode(), what)
             self._config = ClientTrustConfig.from_json(text)
             self._context = SigningContext.from_trust_config(self._config)
             services: Any = member(document, "signingConfig", dict, what)["rekorTlogUrls"]
-            self._logs = ", ".join(service["url"] for service in services)
+            self._log_urls = ", ".join(service["url"] for service in services)
             root = member(document, "trustedRoot", dict, what)
-        except Exception as error:  # pydantic's, the library's own, and ValueError
+        except Exception as error:  # The sigstore library raises its own errors, pydantic's and ValueError.
             raise InputError(
-                f"{what} is not a usable Sigstore trust configuration: {_cause(error)}",
+                f"{what} is not a usable Sigstore trust configuration: {_error_summary(error)}",
                 hint=f"it must be JSON of type {_CONFIG_TYPE}, with `trustedRoot` and `signingConfig`",
             ) from None
         self.trust_root.write_text(json.dumps(root))
-        self._public = trust_config is None and trust_update.repository(home).url == PUBLIC_REPOSITORY
+        self._is_public_instance = trust_config is None and trust_update.repository(home).url == PUBLIC_REPOSITORY
 
     def sign(self, payloads: Sequence[bytes]) -> list[bytes]:
-        log = "the public transparency log" if self._public else "the transparency log"
+        """Tell the user what the transparency log will record, then sign each statement and return the bundles."""
+        log = "the public transparency log" if self._is_public_instance else "the transparency log"
         progress.note(
-            f"Signing keyless sends the provenance and the SBOM to {log} at {self._logs}, which records for good "
-            "their digests and the signer's identity: an email address, or a repository and workflow"
+            f"Signing keyless sends the provenance and the SBOM to {log} at {self._log_urls}, which permanently "
+            "records their digests and the signer's identity: an email address, or a repository and workflow"
         )
         identity = self._identity()
-        with _reported("keyless signing failed"), _library_warnings(), self._context.signer(identity) as signer:
+        with (
+            _as_network_error("keyless signing failed"),
+            _forward_library_warnings(),
+            self._context.signer(identity) as signer,
+        ):
             return [signer.sign_dsse(Statement(payload)).to_json().encode() for payload in payloads]
 
     def _identity(self) -> IdentityToken:
+        """Return a current token. One from a browser is reused while it is valid, to spare the user a sign-in."""
         if self._token:
             return read_token(self._token())
         if not (self._browser_token and self._browser_token.in_validity_period()):
-            with _reported("signing in failed"):
+            with _as_network_error("signing in failed"):
                 try:
                     self._browser_token = Issuer(self._config.signing_config.get_oidc_url()).identity_token()
                 except EOFError:
@@ -76,6 +93,7 @@ class KeylessSignatory:
 
 
 def read_token(token: str) -> IdentityToken:
+    """Parse an OpenID token, or raise `InputError` if it is malformed, expired or meant for another audience."""
     try:
         return IdentityToken(token)
     except IdentityError as error:
@@ -85,7 +103,8 @@ def read_token(token: str) -> IdentityToken:
         ) from None
 
 
-def _published_config(home: Home) -> str:
+def _download_config(home: Home) -> str:
+    """Return a trust configuration, as JSON, made of the two parts that the host's TUF repository publishes."""
     with progress.step("Fetching Sigstore's configuration"):
         root, signing = trust_update.download(home, trust_update.repository(home), TRUSTED_ROOT, _SIGNING_CONFIG)
     parts = {"trustedRoot": parse_object(root, TRUSTED_ROOT), "signingConfig": parse_object(signing, _SIGNING_CONFIG)}
@@ -93,24 +112,31 @@ def _published_config(home: Home) -> str:
 
 
 @contextmanager
-def _reported(what: str) -> Iterator[None]:
+def _as_network_error(what: str) -> Iterator[None]:
+    """Turn any failure in the sigstore library into a `NetworkError` whose message starts with `what`."""
     try:
         yield
     except EnvbuildError:
         raise
-    except Exception as error:  # each of the library's clients has an exception with no base in common
-        raise NetworkError(f"{what}: {_cause(error)}", hint="no signature was kept; try again, or use --key") from None
+    except Exception as error:  # The errors of the library's clients have no common base class.
+        raise NetworkError(
+            f"{what}: {_error_summary(error)}", hint="no signature was kept; try again, or use --key"
+        ) from None
 
 
-class _Forward(logging.Handler):
+class _WarningForwarder(logging.Handler):
+    """A logging handler that repeats each record as one of envbuild's own warnings."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        """Pass the record's message on to the user."""
         progress.warn(record.getMessage())
 
 
 @contextmanager
-def _library_warnings() -> Iterator[None]:
-    """The library only logs that a timestamp could not be had."""
-    logger, handler = logging.getLogger("sigstore.sign"), _Forward(logging.WARNING)
+def _forward_library_warnings() -> Iterator[None]:
+    """Show the sigstore library's warnings to the user. When it cannot get a timestamp, it only logs that."""
+    logger = logging.getLogger("sigstore.sign")
+    handler = _WarningForwarder(logging.WARNING)
     logger.addHandler(handler)
     try:
         yield
@@ -118,6 +144,7 @@ def _library_warnings() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _cause(error: BaseException) -> str:
+def _error_summary(error: BaseException) -> str:
+    """Return one short line that describes an error, even if the error has no message."""
     text = str(error) or str(error.__cause__ or "") or type(error).__name__
     return " ".join(text.split())[:400]

@@ -1,4 +1,9 @@
-"""The SLSA v1 provenance of a build. It holds relative paths and digests: no mirror, credential or local folder."""
+"""Describing a build as a SLSA v1 provenance predicate.
+
+The provenance is published with the image, so it holds only relative paths and digests of the inputs: never a mirror's
+address, a credential or a folder of the host. Its field names and fixed texts are a stored format, which
+docs/signing.md describes.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,11 +21,13 @@ LOCAL_BUILDER = "urn:envbuild:builder:local"
 
 @dataclass(frozen=True)
 class GitSource:
-    """The git commit that the spec's folder had checked out."""
+    """The git commit that was checked out in the repository that holds the spec."""
 
     commit: str
     ref: str | None
+    """The branch, such as `refs/heads/main`. None for a detached HEAD."""
     repository: str | None
+    """The address of the remote `origin`, without credentials. None if there is none that can be published."""
     folder: str
     """The spec's folder within the repository."""
     uncommitted: tuple[str, ...] | None
@@ -29,6 +36,8 @@ class GitSource:
 
 @dataclass(frozen=True)
 class ResolvedDependency:
+    """One download that the lock pins, such as a package or a model file."""
+
     name: str
     version: str
     digest: str | None
@@ -37,33 +46,44 @@ class ResolvedDependency:
 
 @dataclass(frozen=True)
 class BuildRecord:
-    """What went into an image. File names are relative to the spec's folder."""
+    """The facts about a build that its provenance records. File names are relative to the spec's folder."""
 
     name: str
+    """The name of the image."""
     spec: str
     spec_digest: str
     lock: str
     lock_digest: str
     inputs: Sequence[ResolvedDependency] = ()
     local_files: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each of the project's own files that went into the build, by file name."""
     source: GitSource | None = None
     trust_cache: bool = False
+    """Whether the user allowed a Nix binary cache, with `--trust-cache`."""
     from_cache: bool = False
+    """Whether a binary cache or a remote builder in fact made any part of the image."""
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 def provenance(build: BuildRecord, byproducts: Mapping[str, str]) -> dict[str, Any]:
-    """The predicate. `byproducts` gives the digests of the files that are made beside the image."""
-    builder, invocation = _builder()
+    """Return the provenance predicate of a build that finishes now.
+
+    `byproducts` has the digest of each further file that the signature is to vouch for, by file name. Those are the
+    in-toto files.
+    """
+    builder, invocation = _builder_and_run()
     parameters: dict[str, Any] = {"name": build.name, "spec": unicode_name(build.spec), "trustCache": build.trust_cache}
-    dependencies = [_resource("spec", build.spec, build.spec_digest), _resource("lock", build.lock, build.lock_digest)]
+    dependencies = [
+        _file_dependency("spec", build.spec, build.spec_digest),
+        _file_dependency("lock", build.lock, build.lock_digest),
+    ]
     if source := build.source:
-        parameters["source"] = _present(
+        parameters["source"] = _without_none(
             repository=source.repository, ref=source.ref, folder=unicode_name(source.folder)
         )
-        dependencies.append(_commit(source))
-    dependencies += [_resource("local-file", path, digest) for path, digest in sorted(build.local_files.items())]
-    dependencies += [_locked(item) for item in build.inputs]
+        dependencies.append(_source_dependency(source))
+    dependencies += [_file_dependency("local-file", path, digest) for path, digest in sorted(build.local_files.items())]
+    dependencies += [_locked_dependency(item) for item in build.inputs]
     return {
         "buildDefinition": {
             "buildType": BUILD_TYPE,
@@ -73,21 +93,25 @@ def provenance(build: BuildRecord, byproducts: Mapping[str, str]) -> dict[str, A
         },
         "runDetails": {
             "builder": {"id": builder, "version": {"envbuild": __version__}},
-            "metadata": _present(
-                invocationId=invocation, startedOn=_time(build.started), finishedOn=_time(datetime.now(UTC))
+            "metadata": _without_none(
+                invocationId=invocation, startedOn=_timestamp(build.started), finishedOn=_timestamp(datetime.now(UTC))
             ),
-            "byproducts": [{"name": name, "digest": {"sha256": hex_of(d)}} for name, d in sorted(byproducts.items())],
+            "byproducts": [
+                {"name": name, "digest": {"sha256": hex_of(digest)}} for name, digest in sorted(byproducts.items())
+            ],
         },
     }
 
 
-def _builder() -> tuple[str, str | None]:
-    """The builder's id and the run's, as the CI system's variables give them."""
+def _builder_and_run() -> tuple[str, str | None]:
+    """Return the ids of the builder and of this run, from the CI system's variables. A local build has no run id."""
     get = os.environ.get
-    if get("GITHUB_ACTIONS") and (server := get("GITHUB_SERVER_URL")) and get("GITHUB_WORKFLOW_REF"):
+    server = get("GITHUB_SERVER_URL")
+    if get("GITHUB_ACTIONS") and server and get("GITHUB_WORKFLOW_REF"):
         run = f"{get('GITHUB_REPOSITORY')}/actions/runs/{get('GITHUB_RUN_ID')}/attempts/{get('GITHUB_RUN_ATTEMPT')}"
         return f"{server}/{get('GITHUB_WORKFLOW_REF')}", f"{server}/{run}"
-    if get("GITLAB_CI") and (project := get("CI_PROJECT_URL")):
+    project = get("CI_PROJECT_URL")
+    if get("GITLAB_CI") and project:
         return f"{project}/-/runners/{get('CI_RUNNER_ID')}", get("CI_JOB_URL")
     for system, variable in (("buildkite", "BUILDKITE_BUILD_URL"), ("circleci", "CIRCLE_BUILD_URL")):
         if url := get(variable):
@@ -95,35 +119,41 @@ def _builder() -> tuple[str, str | None]:
     return LOCAL_BUILDER, None
 
 
-def _resource(role: str, name: str, digest: str) -> dict[str, Any]:
+def _file_dependency(role: str, name: str, digest: str) -> dict[str, Any]:
     return {"name": unicode_name(name), "digest": {"sha256": hex_of(digest)}, "annotations": {"role": role}}
 
 
-def _commit(source: GitSource) -> dict[str, Any]:
-    uri = source.repository and f"git+{source.repository}" + (f"@{quote(source.ref)}" if source.ref else "")
+def _source_dependency(source: GitSource) -> dict[str, Any]:
+    uri = source.repository
+    if uri:
+        uri = f"git+{uri}"
+        if source.ref:
+            uri += f"@{quote(source.ref)}"
     uncommitted = None if source.uncommitted is None else [unicode_name(path) for path in source.uncommitted]
-    return _present(
-        uri=uri, digest={"gitCommit": source.commit}, annotations=_present(role="source", uncommitted=uncommitted)
+    return _without_none(
+        uri=uri, digest={"gitCommit": source.commit}, annotations=_without_none(role="source", uncommitted=uncommitted)
     )
 
 
-def _locked(item: ResolvedDependency) -> dict[str, Any]:
-    return _present(
+def _locked_dependency(item: ResolvedDependency) -> dict[str, Any]:
+    # A purl's qualifiers are left out, because they can name the mirror.
+    uri = None if item.purl is None else item.purl.partition("?")[0]
+    return _without_none(
         name=item.name,
-        uri=item.purl and item.purl.partition("?")[0],  # qualifiers can name the mirror
-        digest=item.digest and {"sha256": hex_of(item.digest)},
+        uri=uri,
+        digest={"sha256": hex_of(item.digest)} if item.digest else item.digest,
         annotations={"role": "locked", "version": item.version},
     )
 
 
 def unicode_name(path: str) -> str:
-    """A file name that is valid Unicode, as other readers of JSON demand."""
+    """Return a file name with any bytes that are not UTF-8 escaped, since other JSON readers require valid Unicode."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _present(**fields: object) -> dict[str, Any]:
+def _without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _time(moment: datetime) -> str:
+def _timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

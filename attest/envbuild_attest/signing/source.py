@@ -1,7 +1,8 @@
-"""The git commit that a spec comes from, for the provenance.
+"""Finding the git commit that a spec comes from, for the provenance.
 
-A repository's configuration can name commands, so git never opens the repository. Its references are read here, and
-git reads its objects through an empty stand-in.
+A repository's configuration can name commands for git to run, and no project's code may run on the host. So git
+never opens the repository itself. This module reads the refs directly, and git reads the objects through an empty
+repository of envbuild's own.
 """
 
 import hashlib
@@ -10,7 +11,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,52 +22,74 @@ from envbuild_core.home import Home
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REF = re.compile(r"refs(/[^\s/.][^\s/]*)+")
+# git's scp-like form of an address, `user@host:path`. It does not match `C:` or a remote helper's `name::address`.
 _SSH_SHORTHAND = re.compile(r"(?:[^/]*@)?([A-Za-z0-9.-]{2,}):(?!:)/?(.+)")
-_GIT_SECONDS = 120
+_GIT_TIMEOUT_SECONDS = 120
 
 
 def find_source(folder: Path, inputs: Mapping[str, Path], home: Home) -> GitSource | None:
-    """The commit checked out around `folder`, with the names of the `inputs` that differ from it."""
+    """Return the commit that is checked out in the repository around `folder`, or None if there is none.
+
+    `inputs` maps the name of each of the build's files to its path. The result names those that differ from the commit.
+    """
     folder = folder.resolve()
-    top = next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
-    if top is None:
+    checkout = next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
+    if checkout is None:
         return None
-    own = top / ".git"
-    if not own.is_dir():
-        own = top / _text(own).removeprefix("gitdir: ")
-    common = own / (_text(own / "commondir") or ".")
-    head = _text(own / "HEAD")
+    git_dir = checkout / ".git"
+    if not git_dir.is_dir():
+        # In a linked worktree or a submodule, `.git` is a file that names the real folder.
+        git_dir = checkout / _read_git_file(git_dir).removeprefix("gitdir: ")
+    # A linked worktree has its own HEAD, and shares the refs, objects and configuration of the main one.
+    common_dir = git_dir / (_read_git_file(git_dir / "commondir") or ".")
+    head = _read_git_file(git_dir / "HEAD")
     ref = head.removeprefix("ref: ") if head.startswith("ref: ") else None
-    commit = head if ref is None else _resolve(ref, common)
+    commit = head if ref is None else _resolve_ref(ref, common_dir)
     if not _COMMIT.fullmatch(commit):
-        progress.note(f"The provenance names no commit: envbuild can read none in {top}")
+        progress.note(f"The provenance names no commit: none can be read from the git repository in {checkout}")
         return None
     with home.scratch() as scratch:
-        git = _Git(scratch, common, "sha1" if len(commit) == 40 else "sha256")
-        remote = git.run("config", "--file", str(common / "config"), "--no-includes", "--get", "remote.origin.url")
+        git = _IsolatedGit(scratch, common_dir, "sha1" if len(commit) == 40 else "sha256")
+        remote = git.run("config", "--file", str(common_dir / "config"), "--no-includes", "--get", "remote.origin.url")
         listing = git.run("ls-tree", "-r", "-z", commit)
-    uncommitted = None if listing is None else _uncommitted(listing, top, inputs, git.algorithm)
-    return GitSource(commit, ref, public_url(remote or ""), folder.relative_to(top).as_posix(), uncommitted)
+    uncommitted = None if listing is None else _uncommitted_inputs(listing, checkout, inputs, git.algorithm)
+    return GitSource(commit, ref, public_url(remote or ""), folder.relative_to(checkout).as_posix(), uncommitted)
 
 
 def public_url(remote: str) -> str | None:
-    """A remote's address without user, password or query. None for one on this machine."""
+    """Return a remote's address without its user, password, query or fragment, so that it is safe to publish.
+
+    Returns None for a remote that is a local path, and for an address that cannot be cleaned with certainty.
+    """
     remote = remote.strip()
-    if "://" not in remote and (short := _SSH_SHORTHAND.fullmatch(remote)):
-        remote = f"ssh://{short[1]}/{short[2]}"
-    with suppress(ValueError):
+    if "://" not in remote and (shorthand := _SSH_SHORTHAND.fullmatch(remote)):
+        remote = f"ssh://{shorthand[1]}/{shorthand[2]}"
+    if not remote.isprintable():
+        return None
+    try:
         url = urlsplit(remote)
-        unescaped_password = "@" in url.path + url.query + url.fragment
-        if url.scheme in ("https", "http", "ssh", "git") and url.hostname and not unescaped_password:
-            return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}" if remote.isprintable() else None
-    return None
+    except ValueError:
+        return None
+    if url.scheme not in ("https", "http", "ssh", "git") or not url.hostname:
+        return None
+    # A password with an unescaped `/`, `?` or `#` ends the host part early, and its remainder lands after the host.
+    if "@" in url.path + url.query + url.fragment:
+        return None
+    host_and_port = url.netloc.rpartition("@")[2]
+    return f"{url.scheme}://{host_and_port}{url.path}"
 
 
-class _Git:
-    def __init__(self, folder: Path, common: Path, algorithm: str) -> None:
+class _IsolatedGit:
+    """A git that sees a repository's objects, but obeys no configuration of the repository, the user or the system.
+
+    Creating it makes an empty repository in `folder`, which borrows the objects in `common_dir`. `algorithm` is the
+    hash that names those objects, `sha1` or `sha256`.
+    """
+
+    def __init__(self, folder: Path, common_dir: Path, algorithm: str) -> None:
         self.algorithm = algorithm
         self._folder = folder
-        self._objects = common / "objects"
+        self._objects = common_dir / "objects"
         (folder / "refs").mkdir()
         (folder / "HEAD").write_text("ref: refs/heads/none\n")
         (folder / "config").write_text(
@@ -75,7 +97,7 @@ class _Git:
         )
 
     def run(self, *arguments: str) -> str | None:
-        """What git prints, or None if it is missing or fails."""
+        """Run git and return its output, or None if git is not installed or fails."""
         if not (git := shutil.which("git")):
             return None
         environment = {
@@ -91,7 +113,7 @@ class _Git:
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_GIT_SECONDS,
+                timeout=_GIT_TIMEOUT_SECONDS,
                 check=True,
             )
         except (OSError, subprocess.SubprocessError):
@@ -99,29 +121,43 @@ class _Git:
         return os.fsdecode(done.stdout)
 
 
-def _text(path: Path) -> str:
+def _read_git_file(path: Path) -> str:
+    """Return the stripped text of one of git's own small files, or an empty string if it cannot be read."""
     try:
         return read_regular(path, limits.MAX_TEXT_FILE_BYTES).decode(errors="replace").replace("\0", "").strip()
     except (MalformedError, OSError):
         return ""
 
 
-def _resolve(ref: str, common: Path) -> str:
+def _resolve_ref(ref: str, common_dir: Path) -> str:
+    """Return what a ref points to, from its own file or else from `packed-refs`. It is empty for an unknown ref."""
     if not _REF.fullmatch(ref):
         return ""
-    packed = (line.partition(" ") for line in _text(common / "packed-refs").splitlines())
-    return _text(common / ref) or next((commit for commit, _, name in packed if name == ref), "")
+    packed = (line.partition(" ") for line in _read_git_file(common_dir / "packed-refs").splitlines())
+    return _read_git_file(common_dir / ref) or next((commit for commit, _, name in packed if name == ref), "")
 
 
-def _uncommitted(listing: str, top: Path, inputs: Mapping[str, Path], algorithm: str) -> tuple[str, ...]:
-    entries = (entry.partition("\t") for entry in listing.split("\0") if entry)
-    blobs = {top / path: details.rpartition(" ")[2] for details, _, path in entries}
-    places = {name: path.parent.resolve() / path.name for name, path in inputs.items()}
-    return tuple(sorted(n for n, path in places.items() if path not in blobs or blobs[path] != _blob(path, algorithm)))
+def _uncommitted_inputs(listing: str, checkout: Path, inputs: Mapping[str, Path], algorithm: str) -> tuple[str, ...]:
+    """Return the names of the inputs that are absent from a commit or differ from it.
+
+    `listing` is the commit's `git ls-tree -r -z`, whose entries are `MODE TYPE ID`, a tab and a path.
+    """
+    committed_ids = {}
+    for entry in listing.split("\0"):
+        if entry:
+            details, _, relative_path = entry.partition("\t")
+            committed_ids[checkout / relative_path] = details.rpartition(" ")[2]
+    uncommitted = []
+    for name, given_path in inputs.items():
+        # Only the folder is resolved. If the input itself is a symbolic link, git tracks the link and not its target.
+        path = given_path.parent.resolve() / given_path.name
+        if path not in committed_ids or committed_ids[path] != _blob_id(path, algorithm):
+            uncommitted.append(name)
+    return tuple(sorted(uncommitted))
 
 
-def _blob(path: Path, algorithm: str) -> str | None:
-    """The id that git would give the file or link at `path`."""
+def _blob_id(path: Path, algorithm: str) -> str | None:
+    """Return the object id that git would give the file or symbolic link at `path`, or None if it is neither."""
     if path.is_symlink():
         target = os.fsencode(os.readlink(path))
         return hashlib.new(algorithm, b"blob %d\0%s" % (len(target), target)).hexdigest()

@@ -1,4 +1,9 @@
-"""Refreshing the pinned trust root from a Sigstore instance's TUF repository."""
+"""Downloading a Sigstore instance's trust root, and pinning it for offline verification.
+
+An instance publishes its trust root in a TUF (The Update Framework) repository. TUF's signed metadata proves that a
+download is authentic and current, starting from a first root of keys that the host already has. That TUF root is a
+different thing from the Sigstore trust root that it protects.
+"""
 
 import json
 from collections.abc import Iterator
@@ -21,64 +26,84 @@ from envbuild_core.parsing.documents import member, parse_object
 from envbuild_core.text import read_text
 
 FORMAT = 1
+"""The format version of `repository.json`, which records the repository that the host last updated from."""
 
 
 @dataclass(frozen=True)
-class Repository:
+class TufRepository:
+    """The address of a TUF repository, and what is needed to trust it."""
+
     url: str
     first_root: str
-    """The TUF root that every later one must chain from."""
+    """The text of the TUF `root.json` that every later one must chain from."""
 
 
-def repository(home: Home, url: str | None = None, root: Path | None = None) -> Repository:
-    """The repository that `url` and `root` name, else the one last updated from, else public Sigstore's."""
-    saved = None
-    if (file := _choice_file(home)).exists():
-        document = parse_object(file.read_bytes(), str(file))
-        check_format(str(file), document.get("format"), FORMAT)
-        saved = Repository(member(document, "url", str, str(file)), member(document, "root", str, str(file)))
-    url = (url or (saved.url if saved else PUBLIC_REPOSITORY)).rstrip("/")
+def repository(home: Home, url: str | None = None, root: Path | None = None) -> TufRepository:
+    """Return the TUF repository to download from.
+
+    It is the one at `url`, or else the one that the host last updated from, or else public Sigstore's. `root` is the
+    file with its first TUF root, which a private repository needs the first time that it is used.
+    """
+    saved = _saved_repository(home)
+    if not url:
+        url = saved.url if saved else PUBLIC_REPOSITORY
+    url = url.rstrip("/")
     if not url.startswith(("https://", "http://")):
         raise InputError("a TUF repository's address must start with https:// or http://")
     if root:
-        return Repository(url, read_text(root))
+        return TufRepository(url, read_text(root))
     if saved and saved.url == url:
         return saved
     if url != PUBLIC_REPOSITORY:
         raise InputError("a private TUF repository needs its first root", hint="add --root root.json")
-    return Repository(url, shipped("root.json").read_text())
+    return TufRepository(url, shipped("root.json").read_text())
 
 
-def update_trust_root(home: Home, source: Repository) -> bool:
-    """Pin the trust root that `source` now publishes, and say whether it is another than the last."""
+def update_trust_root(home: Home, source: TufRepository) -> bool:
+    """Pin the trust root that `source` publishes now, and return whether it differs from the one pinned before.
+
+    `source` is remembered for later updates and for keyless signing. If the new trust root cannot be downloaded,
+    verified or parsed, the old one stays.
+    """
     (root,) = download(home, source, TRUSTED_ROOT)
     with home.scratch() as scratch:
         (scratch / TRUSTED_ROOT).write_bytes(root)
         try:
             read_trust_root(scratch / TRUSTED_ROOT)
             TrustedRoot.from_file(str(scratch / TRUSTED_ROOT)).get_fulcio_certs()
-        except Exception:  # pydantic's, the library's own, and ValueError
+        except Exception:  # The sigstore library raises its own errors, pydantic's and ValueError.
             raise EnvbuildError(
                 "the repository's trust root cannot be used, so the old one stays", hint="upgrade envbuild"
             ) from None
-    choice = {"format": FORMAT, "url": source.url, "root": source.first_root}
+    record = {"format": FORMAT, "url": source.url, "root": source.first_root}
     with locked(home.lock_file("trust")):
         pinned = pinned_root(home)
         changed = not pinned.exists() or pinned.read_bytes() != root
-        write_atomic(_choice_file(home), json.dumps(choice).encode(), 0o600)
+        write_atomic(_repository_file(home), json.dumps(record).encode(), 0o600)
         write_atomic(pinned, root)
     return changed
 
 
-def download(home: Home, source: Repository, *names: str) -> list[bytes]:
-    """Targets that TUF has verified. Its metadata is kept, so that the repository cannot be rolled back."""
-    state = pinned_root(home).parent / "tuf" / hex_of(digest_bytes(f"{source.url} {source.first_root}".encode()))[:32]
-    state.mkdir(parents=True, exist_ok=True)
+def download(home: Home, source: TufRepository, *names: str) -> list[bytes]:
+    """Download the named files from a TUF repository, verify them, and return their contents in the same order.
+
+    TUF's metadata is kept between calls, separately for each address and first root, so that a rollback to older files
+    is detected.
+    """
+    repository_id = hex_of(digest_bytes(f"{source.url} {source.first_root}".encode()))[:32]
+    metadata_folder = pinned_root(home).parent / "tuf" / repository_id
+    metadata_folder.mkdir(parents=True, exist_ok=True)
     with locked(home.lock_file("trust")), home.scratch() as scratch, http.session() as session:
         try:
-            fetcher, first = _Fetcher(session), source.first_root.encode()
-            updater = Updater(str(state), source.url, str(scratch), f"{source.url}/targets", fetcher, bootstrap=first)
-            return [_target(updater, name) for name in names]
+            updater = Updater(
+                metadata_dir=str(metadata_folder),
+                metadata_base_url=source.url,
+                target_dir=str(scratch),
+                target_base_url=f"{source.url}/targets",
+                fetcher=_TufFetcher(session),
+                bootstrap=source.first_root.encode(),
+            )
+            return [_download_target(updater, name) for name in names]
         except DownloadError as error:
             raise NetworkError(
                 f"cannot reach the TUF repository: {error}", hint="check the network and the proxy settings"
@@ -89,19 +114,29 @@ def download(home: Home, source: Repository, *names: str) -> list[bytes]:
             ) from None
 
 
-def _target(updater: Updater, name: str) -> bytes:
+def _download_target(updater: Updater, name: str) -> bytes:
     target = updater.get_targetinfo(name)
     if target is None or target.length > limits.MAX_TRUST_ROOT_BYTES:
         raise EnvbuildError(f"the TUF repository has no {name} of at most {limits.MAX_TRUST_ROOT_BYTES:,} bytes")
     return Path(updater.download_target(target)).read_bytes()
 
 
-def _choice_file(home: Home) -> Path:
+def _saved_repository(home: Home) -> TufRepository | None:
+    """Return the repository that the host last updated from, or None before the first update."""
+    file = _repository_file(home)
+    if not file.exists():
+        return None
+    document = parse_object(file.read_bytes(), str(file))
+    check_format(str(file), document.get("format"), FORMAT)
+    return TufRepository(member(document, "url", str, str(file)), member(document, "root", str, str(file)))
+
+
+def _repository_file(home: Home) -> Path:
     return pinned_root(home).with_name("repository.json")
 
 
-class _Fetcher(FetcherInterface):
-    """Downloads with the user's proxies and certificate authorities."""
+class _TufFetcher(FetcherInterface):
+    """A transport for the TUF client that uses the user's proxies and certificate authorities."""
 
     def __init__(self, session: requests.Session) -> None:
         self._session = session

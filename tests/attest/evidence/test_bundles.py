@@ -1,4 +1,4 @@
-"""Real bundles from public Sigstore, altered ones, and arbitrary bytes."""
+"""Verifying bundles: real ones from public Sigstore, altered ones, and arbitrary bytes."""
 
 import base64
 import json
@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.servers.sigstore import identity_token
 
-from envbuild_attest.evidence.statements import PAYLOAD_TYPE, SBOM_TYPE, read_statement, write_statement
+from envbuild_attest.evidence.statements import PAYLOAD_TYPE, SBOM_TYPE, read_statement
 from envbuild_attest.evidence.trust import trust_root
 from envbuild_attest.evidence.verify import BadSignatureError, UntrustedSignerError, verify_bundle
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.private_keys import PrivateKey
+from envbuild_attest.signing.statements import write_statement
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.errors import EvidenceError, InputError, MalformedError, UnsupportedFormatError
 
@@ -44,18 +45,22 @@ def check(bundle, root=Path()):
 
 
 def real(shared_data, name):
+    """Return a real bundle as JSON, and the path of the trust root that verifies it."""
     folder = shared_data / "sigstore"
     return json.loads((folder / f"{name}.sigstore.json").read_text()), folder / f"{REAL[name][0]}.trusted_root.json"
 
 
 def places(value):
-    """Each container in a JSON value, with each of its keys."""
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    """Yield `(container, key)` for every position in a JSON value, so that a test can replace what is there."""
+    if not isinstance(value, dict | list):
+        return
+    for key in list(value) if isinstance(value, dict) else range(len(value)):
         yield value, key
         yield from places(value[key])
 
 
 def flipped(text, position=-1, bit=0):
+    """Return base64 `text` with one bit of the decoded bytes flipped."""
     data = bytearray(base64.b64decode(text))
     data[position % len(data)] ^= 1 << bit
     return base64.b64encode(data).decode()
@@ -138,6 +143,7 @@ def test_a_newer_bundle_format_is_refused_by_name():
 
 
 def assert_refused_or_unchanged(altered, original, root):
+    """Return 1 if the altered bundle is refused, or 0 if it verifies and still holds what was signed."""
     try:
         envelope = check(altered, root)
     except EvidenceError:

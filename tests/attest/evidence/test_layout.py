@@ -1,4 +1,4 @@
-"""The in-toto layout, to stock in-toto and to `verify --deep`."""
+"""Verifying the in-toto layout, both with in-toto's own command and with `verify --deep`."""
 
 import json
 import shutil
@@ -14,8 +14,8 @@ from support.signing import reason_codes, sign_folder, write_policy
 
 from envbuild._images.export import export
 from envbuild._images.verify import verify
-from envbuild_attest.evidence.layout import make_layout
 from envbuild_attest.signing import attest
+from envbuild_attest.signing.layout import make_layout
 
 IN_TOTO_VERIFY = Path(sys.executable).with_name("in-toto-verify")
 
@@ -34,7 +34,10 @@ def exported(image, key, home, tmp_path):
 
 
 def sign_with_edited_layout(image, key, monkeypatch, prefix, edit):
-    """As a mistaken signer would: every signature and every digest in the provenance is right."""
+    """Sign the image after `edit` has changed the in-toto file whose name starts with `prefix`.
+
+    This is what a mistaken signer would produce: every signature is valid, and so is every digest in the provenance.
+    """
 
     def edited(*arguments):
         files = make_layout(*arguments)
