@@ -1,4 +1,4 @@
-"""Fixtures that the tests of signing and of evidence share. A test gets one only by asking for it."""
+"""Fixtures that the tests of signing, evidence and the policy share. A test gets one only by asking for it."""
 
 import shutil
 

@@ -1,6 +1,6 @@
-"""Fuzzes Sigstore bundles. A changed one may only be refused, or still hold what was signed.
+"""Fuzz the verification of Sigstore bundles. A changed bundle must be refused, or still hold what was signed.
 
-`./dev fuzz` runs it. By itself: python tests/fuzz/bundles.py -max_total_time=180 [TRUST_ROOT KEYLESS_BUNDLE]
+`./dev fuzz` runs it. To run it alone: python tests/fuzz/bundles.py -max_total_time=180 [TRUST_ROOT KEYLESS_BUNDLE]
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Keys and attestations for the small images of `support.samples.images`, made in this process."""
+"""Helpers that make keys and sign the small images of `support.samples.images`, without starting a command."""
 
 import shutil
 from dataclasses import dataclass
@@ -21,18 +21,21 @@ from envbuild_core.image.store import Store
 
 @dataclass(frozen=True)
 class Key:
+    """A key pair: the paths of its two files, and the loaded private key."""
+
     private: Path
     public: Path
     secret: PrivateKey
-    """`secret.bundle(payload, payload_type)` signs anything."""
+    """A test can sign any payload with `secret.bundle(payload, payload_type)`."""
 
     @property
     def id(self):
+        """The key's signer id."""
         return self.secret.public.id
 
 
 def make_key(folder, name=None):
-    """A new key pair in `folder`."""
+    """Write a new key pair into `folder`, and return it. The files are named after its id unless `name` is given."""
     secret = PrivateKey.generate()
     name = name or secret.public.id
     key = Key(folder / f"{name}.key", folder / f"{name}.pub", secret)
@@ -41,19 +44,21 @@ def make_key(folder, name=None):
 
 
 def scanned_sbom(image):
+    """Scan an open image, and return its true SBOM."""
     return render(scan_image(image), name=image.config.name, digest=image.digest)
 
 
 def build_record(image):
+    """Return a minimal build record that describes an open image. The spec in it is made up."""
     lock = image.manifest.layers[LOCK].digest
     return BuildRecord(image.config.name, "envbuild.toml", digest_bytes(b"a spec"), LOCK, lock)
 
 
 def sign_folder(folder, key, *, edit_sbom=None, sbom=None):
-    """Attest the image in `folder` in place, and give the signer's folder.
+    """Sign the image in `folder` in place, and return the signer's folder of attestations.
 
-    `key` is a `Key` or a signatory. `edit_sbom` changes the scanned SBOM in place before it is signed.
-    With `sbom` the image is not scanned, so that one which the scanner rejects can be signed.
+    `key` is a `Key` or a `Signatory`. `edit_sbom` is a function that changes the SBOM in place before it is signed. If
+    `sbom` is given, it is signed and the image is not scanned, so a test can sign an image that the scanner rejects.
     """
     with Image(folder) as image:
         sbom = scanned_sbom(image) if sbom is None else sbom
@@ -69,13 +74,13 @@ def sign_folder(folder, key, *, edit_sbom=None, sbom=None):
 
 
 def write_policy(path, *keys, text=""):
-    """A policy that starts with `text` and trusts `keys`."""
+    """Write a policy that starts with `text` and trusts `keys`, and return its path."""
     path.write_text(text + "".join(f'\n[[signers]]\nkey = "{key.public}"\n' for key in keys))
     return path
 
 
 def store_image(folder, home):
-    """Put a copy of the image in `folder` into the store under its own name, and give its digest."""
+    """Copy the image in `folder` into the store under its own name, and return its digest."""
     store = Store(home)
     with home.scratch() as scratch:
         shutil.copytree(folder, scratch, dirs_exist_ok=True)
@@ -85,9 +90,10 @@ def store_image(folder, home):
 
 
 def predicate(signer_folder, bundle=PROVENANCE_BUNDLE):
-    """What a bundle claims, unchecked."""
+    """Return the predicate in one of a signer's bundles, without checking the signature."""
     return read_statement(read_bundle((signer_folder / bundle).read_bytes()).payload).predicate
 
 
 def reason_codes(verdict):
+    """Return the set of a verdict's reason codes, which is empty if the image was admitted."""
     return {reason.code for reason in verdict.reasons}

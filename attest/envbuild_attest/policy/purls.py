@@ -1,4 +1,4 @@
-"""A package URL as a pattern: `pkg:pypi/example` is every version, and `pkg:npm/other@1.2.3` just one."""
+"""Matching packages by package URL (purl), as the policy's `packages.deny` and the audit log's search do."""
 
 import re
 from dataclasses import dataclass
@@ -7,10 +7,16 @@ from envbuild_core.errors import InputError
 from envbuild_core.text import did_you_mean
 
 TYPES = ("deb", "generic", "huggingface", "nix", "npm", "pypi")
+"""The purl types that an image's packages can have. A pattern of another type could never match, so it is an error."""
 
 
 @dataclass(frozen=True)
 class PackagePattern:
+    """A normalised package URL that stands for one version of a package, or for all of them.
+
+    `pkg:pypi/example` matches every version, and `pkg:npm/other@1.2.3` matches only that one.
+    """
+
     type: str
     namespace: str
     name: str
@@ -18,8 +24,12 @@ class PackagePattern:
 
     @classmethod
     def parse(cls, text: str) -> "PackagePattern":
-        pattern = cls._read(text.strip())
-        if pattern is None or re.search(r"[\s*<>=!,]", f"{pattern.name}{(pattern.version or '').replace('!', '')}"):
+        """Parse a pattern that a user wrote, or raise `InputError`.
+
+        Wildcards and version ranges are errors, because they would be taken literally and so match nothing.
+        """
+        pattern = cls._normalised(text.strip())
+        if pattern is None or pattern._has_range_syntax():
             raise InputError(
                 f"{text!r} is not a package URL", hint="write pkg:pypi/example or, for one version, pkg:npm/other@1.2.3"
             )
@@ -29,14 +39,24 @@ class PackagePattern:
         return pattern
 
     def matches(self, purl: str) -> bool:
-        """Qualifiers play no part, and names and versions compare as their ecosystem compares them."""
-        other = self._read(purl)
+        """Return whether `purl` names this package, and this version if the pattern has one.
+
+        Qualifiers are ignored, and so is the case of a name. Python's names and versions are compared in their
+        canonical forms, so `3.6` matches `3.6.0`.
+        """
+        other = self._normalised(purl)
         if other is None or (self.type, self.namespace, self.name) != (other.type, other.namespace, other.name):
             return False
         return self.version in (None, other.version)
 
+    def _has_range_syntax(self) -> bool:
+        # A version may hold `!`, which ends the epoch in a Python version such as `1!2.0`.
+        version = (self.version or "").replace("!", "")
+        return re.search(r"[\s*<>=!,]", self.name + version) is not None
+
     @classmethod
-    def _read(cls, text: str) -> "PackagePattern | None":
+    def _normalised(cls, text: str) -> "PackagePattern | None":
+        """Return a purl in the form in which it is compared, or None if `text` is not a purl."""
         from packageurl import PackageURL
 
         try:
@@ -49,5 +69,7 @@ class PackagePattern:
         elif purl.type == "pypi":
             from packaging.utils import canonicalize_name, canonicalize_version
 
-            name, version = canonicalize_name(name), version and canonicalize_version(version)
+            name = canonicalize_name(name)
+            if version:
+                version = canonicalize_version(version)
         return cls(purl.type, namespace, name, version)

@@ -1,4 +1,8 @@
-"""Filling in the page. Everything from an image is escaped, and the page's own policy lets no other script run."""
+"""Rendering a verdict into the report's template.
+
+Names and descriptions from an image are untrusted, so the template escapes everything. As a second defence, the page's
+Content Security Policy allows only its own style and script, and lets it load nothing.
+"""
 
 import base64
 import hashlib
@@ -9,9 +13,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from envbuild_attest.admission.verdict import Verdict
+from envbuild_attest.advisories.database import Finding
 from envbuild_attest.policy.model import SEVERITIES
-from envbuild_attest.report.provenance import Chain
-from envbuild_attest.scan.inventory import RISKS
+from envbuild_attest.report.provenance import BuildSummary
+from envbuild_attest.scan.inventory import RISKS, Model
 from envbuild_core import __version__
 from envbuild_core.digests import short
 from envbuild_core.parsing.units import format_size
@@ -22,37 +27,58 @@ _WORST_FIRST = (*reversed(SEVERITIES), "unrated")
 
 
 def render_report(verdict: Verdict) -> str:
+    """Return the HTML page for a verdict, whether the image was admitted or refused."""
     environment = Environment(
         loader=FileSystemLoader(_FOLDER),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_visible,
+        finalize=_escape_control_characters,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(size=format_size, short=short, counted=count)
     style, script = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("style.css", "search.js"))
-    inventory, assessment = verdict.inventory, verdict.assessment
     return environment.get_template("page.html").render(
         verdict=verdict,
-        signers=[(each.signer, Chain.read(each.provenance.statement.predicate)) for each in verdict.signers],
-        models=sorted(inventory.models if inventory else (), key=lambda m: (-RISKS.index(m.risk), bool(m.owner))),
-        findings=sorted(
-            assessment.findings if assessment else (),
-            key=lambda finding: (not finding.malicious, _WORST_FIRST.index(finding.severity), finding.package),
-        ),
+        signers=[(each.signer, BuildSummary.read(each.provenance.statement.predicate)) for each in verdict.signers],
+        models=_models_by_risk(verdict),
+        findings=_findings_by_severity(verdict),
         now=datetime.now(UTC),
         version=__version__,
         style=Markup(style),
         script=Markup(script),
-        policy=f"default-src 'none'; base-uri 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
+        content_security_policy=(
+            f"default-src 'none'; base-uri 'none'; style-src '{_csp_hash(style)}'; script-src '{_csp_hash(script)}'"
+        ),
     )
 
 
-def _visible(value: object) -> object:
-    """Control characters are spelled out, so that a name cannot reorder or hide the text around it."""
+def _models_by_risk(verdict: Verdict) -> list[Model]:
+    """Return the model files, riskiest first. Within one risk, those that no package ships come first."""
+    if not verdict.inventory:
+        return []
+    return sorted(verdict.inventory.models, key=lambda model: (-RISKS.index(model.risk), bool(model.owner)))
+
+
+def _findings_by_severity(verdict: Verdict) -> list[Finding]:
+    """Return the advisories that apply: malicious packages first, then by severity, then by package."""
+    if not verdict.assessment:
+        return []
+    return sorted(
+        verdict.assessment.findings,
+        key=lambda finding: (not finding.malicious, _WORST_FIRST.index(finding.severity), finding.package),
+    )
+
+
+def _escape_control_characters(value: object) -> object:
+    """Spell out control characters, so that a name cannot reorder or hide the text around it.
+
+    The exact type is tested because `Markup`, which holds the page's own HTML, style and script, is a subclass of
+    `str`.
+    """
     return printable(value) if type(value) is str else value
 
 
-def _hash(text: str) -> str:
+def _csp_hash(text: str) -> str:
+    """Return the hash by which a Content Security Policy allows an inline style or script."""
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

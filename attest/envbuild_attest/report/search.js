@@ -1,3 +1,4 @@
+// Filters the table of packages as the reader types. A link can start a search with `#search=WORDS`.
 const box = document.getElementById("search");
 const shown = document.getElementById("shown");
 const rows = [...document.querySelectorAll("#packages tbody tr")].map((row) => [
@@ -11,6 +12,7 @@ function filter() {
   shown.textContent = `${rows.filter(([row]) => !row.hidden).length} of ${rows.length} shown`;
 }
 
+// The box is absent when the report has no table of packages. It starts hidden, in case scripts are turned off.
 if (box) {
   box.hidden = false;
   box.value = new URLSearchParams(location.hash.slice(1)).get("search") ?? "";

@@ -1,14 +1,16 @@
-"""A policy means what it says however it was saved, and a mistake in it is an error."""
+"""Loading a policy: it reads the same in every text encoding, and any mistake in it is an error."""
 
 import codecs
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 from support.commands import envbuild
-from support.signing import make_key
+from support.signing import make_key, write_policy
 
 from envbuild import EnvbuildError
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 
 POLICY = """threshold = 2  # two rebuilds
 [[signers]]
@@ -83,3 +85,13 @@ def test_a_policy_reads_the_same_however_it_was_saved(home, tmp_path, save):
 
 def test_a_policy_that_is_named_but_absent_is_an_error(host):
     assert "absent.toml" in envbuild("verify", host.signed(), "--policy", "absent.toml", status=2).stderr
+
+
+def test_loading_a_policy_imports_no_cryptography(home, key):
+    write_policy(home.policy, key)
+    code = (
+        "import sys; from envbuild_attest.policy import load_policy; from envbuild_core.home import Home;"
+        "assert len(load_policy(None, Home.current()).keys) == 1;"
+        "assert not {'cryptography', 'sigstore', 'in_toto', 'requests'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,4 +1,4 @@
-"""`verify --html`, in a real browser."""
+"""The page that `verify --html` writes, loaded in a real browser."""
 
 import os
 import re
@@ -17,7 +17,7 @@ MARKUP = "</td><script>document.title='ran'</script><img src=x onerror=\"documen
 
 @pytest.fixture
 def shown(peer, tmp_path):
-    """The document that a report becomes once its script has run."""
+    """A function that writes the report of a refused image, and returns its DOM after the script has run."""
     browser = shutil.which("google-chrome") or peer("chromium")
 
     def show(image, fragment=""):

@@ -1,4 +1,4 @@
-"""An export that holds a signer's false SBOM beside its correction. Only the true one is printed or signed."""
+"""When an export holds a signer's false SBOM and also its correction, only the true one is printed or signed."""
 
 import json
 
@@ -14,7 +14,7 @@ from envbuild_core.image.store import Store
 pytestmark = pytest.mark.slow
 
 
-def lie(sbom):
+def omit_idna(sbom):
     sbom["components"] = [each for each in sbom["components"] if each["name"] != "idna"]
 
 
@@ -24,8 +24,9 @@ def names(text):
 
 @pytest.fixture
 def corrected(host):
+    """An image that one key has signed twice: with a false SBOM, whose folder sorts first, and with a true one."""
     image = host.unsigned()
-    false = sign_folder(image, host.key, edit_sbom=lie)
+    false = sign_folder(image, host.key, edit_sbom=omit_idna)
     false.rename(false.with_name("a-false-one"))
     sign_folder(image, host.key)
     return image
@@ -42,7 +43,7 @@ def test_sbom_export_and_the_verdict_use_the_correction(host, corrected, tmp_pat
 
 
 def test_a_false_sbom_alone_is_never_printed(host, tmp_path):
-    image = host.signed(edit_sbom=lie)
+    image = host.signed(edit_sbom=omit_idna)
     for home in (None, tmp_path / "trusts nobody"):
         result = envbuild("sbom", image, home=home, status=3)
         assert (result.stdout, "sbom-mismatch" in result.stderr) == ("", True)

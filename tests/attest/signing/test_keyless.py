@@ -1,25 +1,20 @@
-"""Keyless signing against a Sigstore on loopback, and the trust root's update from a TUF repository there."""
+"""Keyless signing against a mock Sigstore on loopback."""
 
 import json
 import logging
 import sys
-from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
-from securesystemslib.signer import CryptoSigner
 from support.commands import envbuild, envbuild_json
 from support.peers import cosign
 from support.servers.registry import Reply, serving
 from support.servers.sigstore import IDENTITY, ISSUER, REF, REPOSITORY, identity_token, running_sigstore
 from support.signing import predicate, reason_codes
-from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 
 from envbuild._images.sign import resign
 from envbuild._images.verify import verify
-from envbuild_attest.evidence.trust import trust_root
-from envbuild_attest.signing.trust_update import repository, update_trust_root
-from envbuild_core.errors import EnvbuildError, InputError, NetworkError
+from envbuild_core.errors import InputError, NetworkError
 from envbuild_core.image.store import Store
 
 BROWSER = "import sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(sys.argv[1]).read()"
@@ -31,6 +26,7 @@ def sign_keyless(sign_small, sigstore):
 
 
 def edited_config(sigstore, path, **services):
+    """Write a copy of the mock's trust configuration in which each of `services` has another address."""
     config = json.loads(sigstore.trust_config.read_text())
     for name, url in services.items():
         config["signingConfig"][name] = [config["signingConfig"]["caUrls"][0] | {"url": url}]
@@ -39,6 +35,7 @@ def edited_config(sigstore, path, **services):
 
 
 def github_job(token_service):
+    """Return the variables of a GitHub Actions job that gets its identity token from `token_service`."""
     return {
         "GITHUB_ACTIONS": "true",
         "ACTIONS_ID_TOKEN_REQUEST_URL": f"{token_service.url}/token?api-version=2",
@@ -49,34 +46,6 @@ def github_job(token_service):
         "GITHUB_RUN_ID": "7",
         "GITHUB_RUN_ATTEMPT": "1",
     }
-
-
-class TufRepository:
-    def __init__(self):
-        self.signer, self.version, self.files = CryptoSigner.generate_ecdsa(), 0, {}
-        root = Root(expires=datetime.now(UTC) + timedelta(days=1), consistent_snapshot=False)
-        for role in ("root", "targets", "snapshot", "timestamp"):
-            root.add_key(self.signer.public_key, role)
-        self.root = self._signed(root)
-
-    def publish(self, targets):
-        self.version += 1
-        common = {"version": self.version, "expires": datetime.now(UTC) + timedelta(days=1)}
-        listed = {name: TargetFile.from_data(name, data) for name, data in targets.items()}
-        self.files = {
-            "/targets.json": self._signed(Targets(targets=listed, **common)),
-            "/snapshot.json": self._signed(Snapshot(meta={"targets.json": MetaFile(self.version)}, **common)),
-            "/timestamp.json": self._signed(Timestamp(snapshot_meta=MetaFile(self.version), **common)),
-            **{f"/targets/{name}": data for name, data in targets.items()},
-        }
-
-    def answer(self, request):
-        return Reply(200, self.files[request.path]) if request.path in self.files else Reply(404)
-
-    def _signed(self, content):
-        metadata = Metadata(content)
-        metadata.sign(self.signer)
-        return metadata.to_bytes()
 
 
 def test_a_ci_job_signs_keyless_and_the_image_verifies_boots_and_passes_cosign(built, sigstore, home, tmp_path, peer):
@@ -221,52 +190,3 @@ def test_a_person_signs_in_with_a_browser(sign_small, sigstore, tmp_path):
         nothing_else = {"PATH": str(tmp_path / "nothing"), "BROWSER": ""}
         assert "--identity-token" in envbuild(*command, env=nothing_else, status=2).stderr
         assert envbuild_json(*command, env=nothing_else | {"BROWSER": str(browser)})["signer"]["identity"] == IDENTITY
-
-
-def test_trust_update_pins_a_root_and_ci_then_signs_with_no_flag(sign_small, sigstore, home, tmp_path, monkeypatch):
-    config = json.loads(sigstore.trust_config.read_text())
-    tuf = TufRepository()
-    signing = json.dumps(config["signingConfig"]).encode()
-    tuf.publish({"trusted_root.json": sigstore.trust_root.read_bytes(), "signing_config.v0.2.json": signing})
-    (tmp_path / "root.json").write_bytes(tuf.root)
-    home.policy.write_text(f'[[signers]]\nissuer = "{ISSUER}"\nrepository = "{REPOSITORY}"\n')
-    with serving(tuf.answer) as server:
-        pinned = envbuild_json("trust", "update", "--url", server.url, "--root", tmp_path / "root.json")
-        assert pinned["changed"]
-        assert repository(home).url == server.url
-        monkeypatch.setenv("SIGSTORE_ID_TOKEN", identity_token())
-        assert sign_small().signer.identity == IDENTITY
-        assert not update_trust_root(home, repository(home))
-    assert envbuild("trust", "show").stdout == pinned["path"] + "\n"
-    assert verify("small").admitted
-
-
-def test_trust_update_keeps_the_old_root_unless_the_new_one_verifies(sigstore, home, tmp_path):
-    tuf, good = TufRepository(), sigstore.trust_root.read_bytes()
-    (tmp_path / "root.json").write_bytes(tuf.root)
-
-    def refused(problem):
-        with pytest.raises(EnvbuildError, match=problem):
-            update_trust_root(home, source)
-        assert trust_root(home).read_bytes() == good
-
-    with serving(tuf.answer) as server:
-        with pytest.raises(InputError, match="--root"):
-            repository(home, server.url)
-        source = repository(home, server.url, tmp_path / "root.json")
-        tuf.publish({"trusted_root.json": good + b" "})
-        older = tuf.files
-        tuf.publish({"trusted_root.json": good})
-        assert update_trust_root(home, source)
-
-        tuf.files["/targets/trusted_root.json"] = good.replace(b"sigstore.mock", b"sigstore.evil")
-        refused("does not verify")
-        tuf.files = older
-        refused("does not verify")
-        tuf.publish({"trusted_root.json": b"{}"})
-        refused("cannot be used")
-        tuf.signer = CryptoSigner.generate_ecdsa()
-        tuf.publish({"trusted_root.json": good + b"\n"})
-        refused("does not verify")
-        tuf.files = {}
-        refused("cannot reach")

@@ -1,11 +1,10 @@
-"""Keys as people have them, and bundles that pass between envbuild and cosign."""
+"""Private keys in every form that users have them, and bundles that envbuild and cosign exchange."""
 
 import base64
 import json
 import os
 import pty
 import subprocess
-import sys
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -15,9 +14,9 @@ from support.peers import cosign
 from support.signing import Key, scanned_sbom, sign_folder, write_policy
 
 from envbuild._images.verify import verify
-from envbuild_attest.evidence.keys import PublicKey, load_public_key
+from envbuild_attest.evidence.keys import load_public_key
 from envbuild_attest.evidence.trust import TRUSTED_ROOT, shipped
-from envbuild_attest.signing.private_keys import PrivateKey, load_private_key, write_key_pair
+from envbuild_attest.signing.private_keys import PrivateKey, load_private_key
 from envbuild_core.errors import InputError
 from envbuild_core.image.folder import Image
 
@@ -145,15 +144,6 @@ def test_a_key_comes_from_the_environment(line_end, key, monkeypatch):
     assert load_private_key("env://RELEASE_KEY").public.id == key.id
 
 
-def test_a_key_with_a_compressed_point_is_not_a_second_signer(key, tmp_path):
-    point = key.secret.secret.public_key().public_bytes(
-        serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint
-    )
-    der = bytes.fromhex("3039301306072a8648ce3d020106082a8648ce3d030107032200") + point
-    (tmp_path / "again.pub").write_bytes(PublicKey(der).pem)
-    assert load_public_key(tmp_path / "again.pub").id == key.id
-
-
 def test_a_wrong_key_is_explained_and_never_printed(key, tmp_path):
     text = key.private.read_text()
     costly = {"kdf": {"name": "scrypt", "params": {"N": 2**30, "r": 8, "p": 1}, "salt": ""}, "ciphertext": ""}
@@ -174,26 +164,3 @@ def test_a_wrong_key_is_explained_and_never_printed(key, tmp_path):
         with pytest.raises(InputError, match=problem) as caught:
             load_private_key(source)
         assert text.splitlines()[1] not in str(caught.value)
-
-
-def test_a_wrong_public_key_is_explained(key, tmp_path):
-    for problem, content in {
-        "is a private key": key.private.read_bytes(),
-        "holds 2 public keys": key.public.read_bytes() * 2,
-        "not a public key": key.public.read_bytes()[:60] + b"\n-----END PUBLIC KEY-----\n",
-        "it must be PEM": PublicKey.of(rsa.generate_private_key(65537, 1024).public_key()).pem,
-    }.items():
-        (tmp_path / "k.pub").write_bytes(content)
-        with pytest.raises(InputError, match=problem):
-            load_public_key(tmp_path / "k.pub")
-    with pytest.raises(InputError, match="already exists"):
-        write_key_pair(PrivateKey.generate(), key.private, key.public)
-
-
-def test_reading_a_policy_s_key_imports_no_cryptography(key):
-    code = (
-        "import sys, pathlib, envbuild_attest.evidence.verify, envbuild_attest.evidence.trust;"
-        "from envbuild_attest.evidence.keys import load_public_key; load_public_key(pathlib.Path(sys.argv[1]));"
-        "sys.exit(bool({'cryptography', 'sigstore', 'requests'} & sys.modules.keys()))"
-    )
-    subprocess.run([sys.executable, "-c", code, key.public], check=True)

@@ -1,4 +1,4 @@
-"""What the provenance says of a build and its git commit, and what it must never say."""
+"""What the provenance records about a build and its git commit, and what it must leave out."""
 
 import json
 import subprocess
@@ -35,7 +35,7 @@ def commit_all(git, folder, *options):
 
 @pytest.fixture
 def envs(tmp_path):
-    """A folder within a project, with a spec and a link."""
+    """A folder within a project, which holds a spec and a symbolic link to it."""
     folder = tmp_path / "pro ject/envs"
     folder.mkdir(parents=True)
     (folder / "é.toml").write_text('name = "a"\n')
@@ -135,9 +135,10 @@ def test_no_command_in_a_repository_s_configuration_is_run(envs, git, home, tmp_
     assert source_of(envs, home).uncommitted == ()
     assert not marker.exists()
     git(envs, "status")
-    marker.unlink()  # plain git does obey it
+    marker.unlink()  # The marker exists, which shows that plain git does run these commands.
 
-    (envs.parent / ".git/objects" / tree[:2] / tree[2:]).unlink()  # which a partial clone would go and fetch
+    # In a partial clone, git would fetch a missing object by running the configured `uploadpack` command.
+    (envs.parent / ".git/objects" / tree[:2] / tree[2:]).unlink()
     source = source_of(envs, home)
     assert (source.commit, source.repository, source.uncommitted) == (commit, None, None)
     assert not marker.exists()

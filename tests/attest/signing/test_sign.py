@@ -1,4 +1,4 @@
-"""What `sign` and `resign` do around the signature: first use, warnings, several signers and key rotation."""
+"""What `sign` and `resign` do besides signing: first use, warnings, several signers and key rotation."""
 
 import logging
 import shutil
@@ -154,14 +154,16 @@ def test_many_first_signs_at_once_agree_on_one_key(sign_small, home):
 @pytest.mark.slow
 @pytest.mark.parametrize("first_use", [True, False])
 def test_a_fault_at_any_point_of_sign_loses_nothing(first_use, sign_small, home, tmp_path, monkeypatch):
-    sign_small()  # so that no child has anything left to import
+    sign_small()  # This finishes the lazy imports, so that the forked children have none left to do.
     point = 0
     while True:
         root = tmp_path / str(point)
         if not first_use:
             shutil.copytree(home.data, root)
         monkeypatch.setenv("ENVBUILD_HOME", str(root))
-        if not run_with_fault(sign_small, FAULTS[point % 2 and 1 + point // 2 % 2], point):
+        # Even points get the first kind of fault, and odd points alternate between the other two.
+        fault = FAULTS[0] if point % 2 == 0 else FAULTS[1 + point // 2 % 2]
+        if not run_with_fault(sign_small, fault, point):
             break
         key = Home.current().keys / "local.key"
         kept = key.exists() and key.read_bytes()
