@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild_attest.advisories import storage
-from envbuild_attest.advisories.records import Advisory, parse_advisory
+from envbuild_attest.advisories.osv import Advisory, parse_advisory
 from envbuild_core import limits, progress
 from envbuild_core.errors import HostError, InputError, MalformedError
 from envbuild_core.files import locked

@@ -6,8 +6,8 @@ from envbuild_attest.scan.catalogue import catalogue
 from envbuild_attest.scan.cataloguers.system import boot_packages, read_system
 from envbuild_attest.scan.erofs import ErofsTree
 from envbuild_attest.scan.index import TreeIndex
+from envbuild_attest.scan.integrity import check_layer, check_verity
 from envbuild_attest.scan.inventory import Inventory
-from envbuild_attest.scan.layers import check_layer, check_verity
 from envbuild_core.image.folder import Image
 from envbuild_core.image.manifest import LAYER_TYPES, ROOTFS
 

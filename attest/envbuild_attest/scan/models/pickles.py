@@ -8,9 +8,9 @@ import re
 from dataclasses import replace
 from typing import BinaryIO
 
-from envbuild_attest.scan.models.arrays import Layout
-from envbuild_attest.scan.models.callables import UNRESOLVED, is_dangerous
-from envbuild_attest.scan.models.machine import Import, PickleMachine
+from envbuild_attest.scan.models.denylist import UNRESOLVED, is_dangerous
+from envbuild_attest.scan.models.interpreter import Import, PickleMachine
+from envbuild_attest.scan.models.joblib_arrays import Layout
 from envbuild_attest.scan.models.opcodes import OPCODES, Broken, OpcodeReader
 from envbuild_attest.scan.models.sighting import Budget, OverLimit, Sighting, combine
 

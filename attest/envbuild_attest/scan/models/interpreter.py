@@ -8,8 +8,8 @@ import pickletools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from envbuild_attest.scan.models import arrays
-from envbuild_attest.scan.models.callables import UNRESOLVED
+from envbuild_attest.scan.models import joblib_arrays as arrays
+from envbuild_attest.scan.models.denylist import UNRESOLVED
 from envbuild_attest.scan.models.opcodes import OPCODES, Argument, Broken, OpcodeReader
 from envbuild_attest.scan.models.sighting import Budget, OverLimit
 from envbuild_core import limits
