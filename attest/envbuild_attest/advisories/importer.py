@@ -1,4 +1,8 @@
-"""Adds OSV's dumps to the database. The work is done on a copy, which then takes the old file's place."""
+"""Adds OSV's dumps to the advisory database.
+
+An import works on a copy of the database, and then renames the copy over the original. So a failed import changes
+nothing, and a boot that is reading the database never sees half of one.
+"""
 
 import hashlib
 import lzma
@@ -22,6 +26,7 @@ from envbuild_core.files import locked
 from envbuild_core.home import Home
 from envbuild_core.text import count
 
+# A record dated further ahead than this is refused. It would block its own updates and make the database look fresh.
 _CLOCK_SKEW_SECONDS = 86400
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 _DUMP_HINT = "give a zip of OSV records in JSON, such as the all.zip that OSV publishes for an ecosystem"
@@ -29,21 +34,28 @@ _DUMP_HINT = "give a zip of OSV records in JSON, such as the all.zip that OSV pu
 
 @dataclass(frozen=True)
 class Imported:
-    """How many records met each fate, and the database afterwards."""
+    """The result of an import: the database's status afterwards, and the number of records with each outcome.
+
+    The names of the counts appear in the command's output.
+    """
 
     status: storage.Status
     added: int = 0
     updated: int = 0
     unchanged: int = 0
     older: int = 0
-    """Left out, because the database has a newer version."""
+    """Records that were left out because the database has a newer version of them."""
     invalid: int = 0
+    """Records that were left out because they are malformed or dated in the future."""
     foreign: int = 0
-    """Left out, because they concern no ecosystem that envbuild scans."""
+    """Records that were left out because they concern no ecosystem that envbuild scans."""
 
 
 def import_dumps(dumps: Mapping[str, Path], home: Home) -> Imported:
-    """Import zip files, given by what to call them in messages: all of them, or none."""
+    """Import zip files of OSV records. The keys of `dumps` are the names to use for the files in messages.
+
+    If any file cannot be imported, none is. An invalid record in an otherwise good file is skipped with a warning.
+    """
     path = storage.database_path(home)
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(home.lock_file("advisories")), home.scratch() as scratch:
@@ -51,7 +63,7 @@ def import_dumps(dumps: Mapping[str, Path], home: Home) -> Imported:
         if storage.status(home):
             shutil.copyfile(path, draft)
         try:
-            imported = _fill(draft, dumps)
+            imported = _import_into(draft, dumps)
         except sqlite3.Error as error:
             hint = f"if the disk is not full, remove {path} and import again"
             raise HostError(f"cannot write the advisory database: {error}", hint=hint) from None
@@ -61,49 +73,53 @@ def import_dumps(dumps: Mapping[str, Path], home: Home) -> Imported:
     return imported
 
 
-def _fill(draft: Path, dumps: Mapping[str, Path]) -> Imported:
+def _import_into(draft: Path, dumps: Mapping[str, Path]) -> Imported:
+    """Import the dumps into the working copy `draft`, creating its tables if the file does not exist."""
     fresh = not draft.exists()
     with closing(sqlite3.connect(draft)) as connection:
+        # A failed draft is thrown away, so it needs no journal. The caller syncs it once, at the end.
         connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         if fresh:
             connection.executescript(Path(__file__).with_name("schema.sql").read_text())
             connection.execute(f"PRAGMA user_version = {storage.FORMAT}")
-        fates: Counter[str] = Counter()
+        outcomes: Counter[str] = Counter()
         for name, dump in dumps.items():
             with progress.step(f"Importing {name}"):
-                fates += _import_dump(connection, name, dump)
+                outcomes += _import_dump(connection, name, dump)
         _summarise(connection)
         connection.commit()
-        return Imported(storage.read_status(connection), **fates)
+        return Imported(storage.read_status(connection), **outcomes)
 
 
 def _import_dump(connection: sqlite3.Connection, name: str, dump: Path) -> Counter[str]:
-    fates: Counter[str] = Counter()
+    """Import one dump, and return the number of records with each outcome, keyed by the fields of `Imported`."""
+    outcomes: Counter[str] = Counter()
     first_problem = ""
-    for member, data in _members(name, dump):
+    for member, data in _read_records(name, dump):
         try:
             advisory = parse_advisory(data)
             if advisory.modified > time.time() + _CLOCK_SKEW_SECONDS:
                 raise MalformedError("it is dated in the future, by this machine's clock")
         except MalformedError as error:
-            fates["invalid"] += 1
+            outcomes["invalid"] += 1
             first_problem = first_problem or f"{member}: {error.message}"
         else:
-            fates[_store(connection, advisory)] += 1
-    if fates.total() == fates["invalid"]:
-        raise InputError(
-            f"{name} holds no valid advisory{f' ({first_problem})' * bool(first_problem)}", hint=_DUMP_HINT
-        )
-    if fates.total() == fates["invalid"] + fates["foreign"]:
+            outcomes[_store(connection, advisory)] += 1
+    if outcomes.total() == outcomes["invalid"]:
+        example = f" ({first_problem})" if first_problem else ""
+        raise InputError(f"{name} holds no valid advisory{example}", hint=_DUMP_HINT)
+    if outcomes.total() == outcomes["invalid"] + outcomes["foreign"]:
         progress.warn(f"{name} has nothing for Debian, PyPI or npm")
-    if fates["invalid"]:
-        progress.warn(f"left out {count(fates['invalid'], 'invalid record')} of {name}, such as {first_problem}")
-    if fates["older"]:
-        progress.warn(f"{name} is older than the database in {count(fates['older'], 'record')}; the newer data stays")
-    return fates
+    if outcomes["invalid"]:
+        progress.warn(f"left out {count(outcomes['invalid'], 'invalid record')} of {name}, such as {first_problem}")
+    if outcomes["older"]:
+        older = count(outcomes["older"], "record")
+        progress.warn(f"{name} is older than the database in {older}; the newer data stays")
+    return outcomes
 
 
-def _members(name: str, dump: Path) -> Iterator[tuple[str, bytes]]:
+def _read_records(name: str, dump: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the content of each JSON file in a dump."""
     try:
         with zipfile.ZipFile(dump) as archive:
             records = [info for info in archive.infolist() if info.filename.endswith(".json")]
@@ -123,15 +139,16 @@ def _members(name: str, dump: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _store(connection: sqlite3.Connection, advisory: Advisory) -> str:
-    """Keep the newer of two versions of a record, and give the name of the counter for what happened."""
+    """Store an advisory unless the database has the same or a newer version. Return the outcome, as in `Imported`."""
     key = (advisory.id,)
     stored = connection.execute("SELECT modified, hash FROM advisories WHERE id = ?", key).fetchone()
     if stored is None and not advisory.relevant:
         return "foreign"
     if stored:
-        if advisory.hash == stored[1]:
+        stored_modified, stored_hash = stored
+        if advisory.hash == stored_hash:
             return "unchanged"
-        if advisory.modified < stored[0]:
+        if advisory.modified < stored_modified:
             return "older"
         connection.execute("DELETE FROM ranges WHERE advisory = ?", key)
         connection.execute("DELETE FROM covers WHERE advisory = ?", key)
@@ -142,13 +159,17 @@ def _store(connection: sqlite3.Connection, advisory: Advisory) -> str:
     )
     connection.executemany(
         "INSERT INTO ranges VALUES (?, ?, ?, ?, ?, ?, ?)",
-        ((*key, ecosystem, package, *span, severity) for ecosystem, package, span, severity in advisory.affected),
+        (
+            (*key, ecosystem, package, *versions, severity)
+            for ecosystem, package, versions, severity in advisory.affected
+        ),
     )
     connection.executemany("INSERT INTO covers VALUES (?, ?)", ((*key, ecosystem) for ecosystem in advisory.covers))
     return "updated" if stored else "added"
 
 
 def _summarise(connection: sqlite3.Connection) -> None:
+    """Store the database's digest and each ecosystem's coverage, so that a boot does not have to compute them."""
     digest = hashlib.sha256()
     for (record,) in connection.execute("SELECT hash FROM advisories ORDER BY id"):
         digest.update(record)

@@ -1,4 +1,4 @@
-"""Reads one untrusted OSV record into what the database keeps of it."""
+"""Parses one untrusted record in the OSV schema into the parts that the database keeps."""
 
 import hashlib
 import json
@@ -9,50 +9,60 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from envbuild_attest.advisories.database import SEVERITIES
+from envbuild_attest.advisories.ranges import EVENT_KINDS, VersionRange, ranges_from_events, ranges_from_list
 from envbuild_attest.advisories.storage import package_key
-from envbuild_attest.advisories.versions import ECOSYSTEMS, literal_key, version_key
+from envbuild_attest.advisories.versions import ECOSYSTEMS
 from envbuild_attest.scan.cataloguers.records import is_word, line
 from envbuild_core.digests import canonical_json
 from envbuild_core.errors import MalformedError
 
 _SCHEMA_MAJOR = "1"
-_MALICIOUS_CODE = "CWE-506"
-_LABELS = {"moderate": "medium", "none": "low"} | {severity: severity for severity in SEVERITIES}
-_EVENT_ORDER = {"fixed": 0, "introduced": 1, "last_affected": 2}
+_MALICIOUS_CODE_CWE = "CWE-506"  # "Embedded Malicious Code" in the Common Weakness Enumeration.
+# Our severity for each label. `moderate` is GitHub's word, and `none` is CVSS's word for a score of zero.
+_SEVERITY_LABELS = {"moderate": "medium", "none": "low"} | {severity: severity for severity in SEVERITIES}
+_VERSION_RANGE_TYPES = ("ECOSYSTEM", "SEMVER")  # OSV's third type, GIT, is a range of commits.
 
 
-class Span(NamedTuple):
-    """Versions from the key `low` up to but not including `high`."""
+class AffectedRange(NamedTuple):
+    """One range of versions of one package that an advisory affects."""
 
-    low: bytes
-    high: bytes | None
-    fixed: str | None = None
-
-
-class Affected(NamedTuple):
     ecosystem: str
     package: str
-    span: Span
+    """The name in the form that `storage.package_key` gives."""
+    versions: VersionRange
     severity: str | None
+    """Set only if the record gives this package a rating of its own."""
 
 
 @dataclass(frozen=True)
 class Advisory:
+    """One OSV record, reduced to what the database stores."""
+
     id: str
     modified: float
+    """When the record last changed, in seconds since 1970."""
     hash: bytes
+    """The SHA-256 of the whole record as canonical JSON."""
     aliases: tuple[str, ...]
+    """Other ids for the same flaw, such as its CVE."""
     severity: str
     malicious: bool
+    """Whether the package is malware, and not merely flawed."""
     summary: str
-    affected: tuple[Affected, ...]
+    affected: tuple[AffectedRange, ...]
+    """Empty if the record is withdrawn."""
     covers: frozenset[str]
-    """Empty if it spans ecosystems: such a record comes with either one's dump, and says nothing of the other's."""
+    """The ecosystems whose dump this record shows to have been imported.
+
+    It is empty if the record names unrelated ecosystems, such as PyPI and npm. Such a record is in the dump of each,
+    so its presence does not show which dump was imported.
+    """
     relevant: bool
-    """Whether it is withdrawn, or names an ecosystem that envbuild scans."""
+    """Whether the record is worth storing: it names an ecosystem that envbuild scans, or it is withdrawn."""
 
 
 def parse_advisory(data: bytes) -> Advisory:
+    """Parse a record's JSON, or raise `MalformedError`. The message calls the record "it", for the caller to name."""
     try:
         record = json.loads(data)
         if not isinstance(record, dict) or not is_word(record.get("id")):
@@ -66,109 +76,112 @@ def parse_advisory(data: bytes) -> Advisory:
 
 def _advisory(record: dict[str, Any]) -> Advisory:
     entries = [
-        (_get(_get(entry, "package", dict), "ecosystem", str), entry) for entry in _get(record, "affected", list)
+        (_field(_field(entry, "package", dict), "ecosystem", str), entry) for entry in _field(record, "affected", list)
     ]
-    known = [
+    scanned = [
         (ecosystem, entry) for ecosystem, entry in entries if _family(ecosystem) in ECOSYSTEMS and is_word(ecosystem)
     ]
     one_family = len({_family(ecosystem) for ecosystem, _ in entries}) == 1
     withdrawn = bool(record.get("withdrawn"))
-    specific = _get(record, "database_specific", dict)
-    # Debian's record of one CVE names it as its upstream. One with several is a bulletin, and not the same as any.
-    upstream = _get(record, "upstream", list)
-    names = _get(record, "aliases", list) + (upstream if len(upstream) == 1 else [])
+    extras = _field(record, "database_specific", dict)
+    aliases = _aliases(record)
     return Advisory(
         id=record["id"],
-        modified=_seconds(_get(record, "modified", str)),
+        modified=_timestamp(_field(record, "modified", str)),
         hash=hashlib.sha256(canonical_json(record)).digest(),
-        aliases=tuple(sorted(set(filter(is_word, names)) - {record["id"]})),
-        severity=_severity(record) or _LABELS.get(line(specific.get("severity")).lower(), "unrated"),
-        malicious=record["id"].startswith("MAL-") or _MALICIOUS_CODE in _get(specific, "cwe_ids", list),
+        aliases=aliases,
+        severity=_cvss_severity(record) or _SEVERITY_LABELS.get(line(extras.get("severity")).lower(), "unrated"),
+        malicious=record["id"].startswith("MAL-") or _MALICIOUS_CODE_CWE in _field(extras, "cwe_ids", list),
         summary=line(record.get("summary")) or line(record.get("details")),
-        affected=() if withdrawn else tuple(each for ecosystem, entry in known for each in _affected(ecosystem, entry)),
-        covers=frozenset(ecosystem for ecosystem, _ in known if one_family),
-        relevant=withdrawn or bool(known),
+        affected=() if withdrawn else tuple(each for name, entry in scanned for each in _affected(name, entry)),
+        covers=frozenset(ecosystem for ecosystem, _ in scanned) if one_family else frozenset(),
+        relevant=withdrawn or bool(scanned),
     )
 
 
-def _seconds(text: str) -> float:
-    """Real records have dates such as `1-01-01T00:00:00Z`. They still count, as older than any other."""
+def _aliases(record: dict[str, Any]) -> tuple[str, ...]:
+    """Return the other ids of the flaw that a record describes.
+
+    Debian's record of a CVE names that CVE under `upstream`, so a single upstream id counts as an alias. A record with
+    several is a bulletin about several flaws, and is not the same as any one of them.
+    """
+    upstream = _field(record, "upstream", list)
+    names = _field(record, "aliases", list)
+    if len(upstream) == 1:
+        names = names + upstream
+    return tuple(sorted(set(filter(is_word, names)) - {record["id"]}))
+
+
+def _timestamp(text: str) -> float:
+    """Return a date as seconds since 1970.
+
+    Real records have invalid dates, such as `1-01-01T00:00:00Z`. Those records are kept, as older than any other.
+    """
     if not text:
         raise ValueError("it has no date")
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
         return 0
-    return max((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp(), 0)
+    if time.tzinfo is None:
+        time = time.replace(tzinfo=UTC)
+    return max(time.timestamp(), 0)
 
 
 def _family(ecosystem: str) -> str:
+    """Return an ecosystem's name without its release, such as `Debian` for `Debian:13`."""
     return ecosystem.partition(":")[0]
 
 
-def _affected(ecosystem: str, entry: dict[str, Any]) -> Iterator[Affected]:
-    if not is_word(name := entry["package"].get("name")):
-        raise ValueError("a package in it has no name")
-    ranges = [each for each in _get(entry, "ranges", list) if _get(each, "type", str) in ("ECOSYSTEM", "SEMVER")]
-    listed = [version for version in _get(entry, "versions", list) if is_word(version)]
-    spans = [span for each in ranges for span in _spans(ecosystem, _get(each, "events", list), bool(listed))]
-    alone = []
-    for key in sorted({_key(ecosystem, version) or literal_key(version) for version in listed}):
-        if not any(low <= key and (high is None or key < high) for low, high, _ in spans):
-            fixes = sorted((high, fixed) for _, high, fixed in spans if fixed and high and key < high)
-            alone.append(Span(key, key + b"\0", fixes[0][1] if fixes else None))
-    severity = _severity(entry)
-    return (Affected(ecosystem, package_key(ecosystem, name), span, severity) for span in spans + alone)
+def _affected(ecosystem: str, entry: dict[str, Any]) -> list[AffectedRange]:
+    """Return the ranges that one entry of a record's `affected` list describes."""
+    name = entry["package"].get("name")
+    if not is_word(name):
+        raise ValueError("one of its packages has no name")
+    osv_ranges = [each for each in _field(entry, "ranges", list) if _field(each, "type", str) in _VERSION_RANGE_TYPES]
+    listed = [version for version in _field(entry, "versions", list) if is_word(version)]
+    ranges: list[VersionRange] = []
+    for osv_range in osv_ranges:
+        ranges += ranges_from_events(ecosystem, _events(osv_range), has_list=bool(listed))
+    singles = list(ranges_from_list(ecosystem, listed, ranges))
+    package, severity = package_key(ecosystem, name), _cvss_severity(entry)
+    return [AffectedRange(ecosystem, package, versions, severity) for versions in ranges + singles]
 
 
-def _spans(ecosystem: str, events: list[Any], listed: bool) -> Iterator[Span]:
-    """Where a bound is no valid version, the record's list of versions decides. With no list, that end is open."""
-    ordered = []
-    for event in events:
-        for kind, order in _EVENT_ORDER.items():
-            if version := _get(event, kind, str):
-                key = b"" if (kind, version) == ("introduced", "0") else _key(ecosystem, version)
-                if key is None and listed:
-                    return
-                if key is not None or kind == "introduced":
-                    ordered.append((key or b"", order, kind, line(version)))
-    low, empty = None, None
-    for key, _, kind, version in sorted(ordered):
-        if kind == "introduced":
-            low = key if low is None and key != empty else low
-        elif low is None:
-            empty = key if kind == "fixed" else None  # introduced and fixed in one version
-        else:
-            yield Span(low, key, version) if kind == "fixed" else Span(low, key + b"\0")
-            low = None
-    if low is not None:
-        yield Span(low, None)
+def _events(osv_range: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the version of each event in an OSV range."""
+    for event in _field(osv_range, "events", list):
+        for kind in EVENT_KINDS:
+            if version := _field(event, kind, str):
+                yield kind, version
 
 
-_key = lru_cache(maxsize=50_000)(version_key)
-
-
-def _severity(holder: dict[str, Any]) -> str | None:
-    """The worst of the CVSS ratings."""
-    rated = [_rating(_get(each, "type", str), _get(each, "score", str)) for each in _get(holder, "severity", list)]
-    return min(filter(None, rated), key=SEVERITIES.index, default=None)
+def _cvss_severity(holder: dict[str, Any]) -> str | None:
+    """Return the worst severity among the CVSS vectors of a record or an entry, or None if it has no valid one."""
+    ratings = [
+        _rate_vector(_field(each, "type", str), _field(each, "score", str)) for each in _field(holder, "severity", list)
+    ]
+    return min(filter(None, ratings), key=SEVERITIES.index, default=None)
 
 
 @lru_cache(maxsize=10_000)
-def _rating(kind: str, vector: str) -> str | None:
+def _rate_vector(kind: str, vector: str) -> str | None:
+    """Return the severity of a CVSS vector's base score, or None if the vector is invalid or is not CVSS."""
     from cvss import CVSS2, CVSS3, CVSS4, CVSSError
 
     calculator = {"CVSS_V2": CVSS2, "CVSS_V3": CVSS3, "CVSS_V4": CVSS4}.get(kind)
+    if calculator is None:
+        return None
     try:
-        return _LABELS[calculator(vector).severities()[0].lower()] if calculator else None
+        return _SEVERITY_LABELS[calculator(vector).severities()[0].lower()]
     except CVSSError:
         return None
 
 
-def _get(parent: object, key: str, kind: type[Any]) -> Any:
-    """A field of the given type, which is empty when absent."""
+def _field(parent: object, key: str, kind: type[Any]) -> Any:
+    """Return a field, which must have the type `kind`. An absent or null field gives that type's empty value."""
     if not isinstance(parent, dict):
-        raise ValueError(f"what should hold `{key}` is not an object")
+        raise ValueError(f"the value that should hold `{key}` is not an object")
     value = parent.get(key)
     if value is not None and not isinstance(value, kind):
         raise ValueError(f"its `{key}` has the wrong type")

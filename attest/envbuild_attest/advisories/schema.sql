@@ -1,15 +1,15 @@
--- A withdrawn advisory keeps its row and has no ranges, so that an older dump cannot bring it back.
+-- One row for each OSV record. A withdrawn one keeps its row but has no ranges, so an older dump cannot bring it back.
 CREATE TABLE advisories (
     id TEXT PRIMARY KEY,
     modified REAL NOT NULL,  -- seconds since 1970
     hash BLOB NOT NULL,
-    aliases TEXT NOT NULL,   -- with a space between them
+    aliases TEXT NOT NULL,   -- separated by spaces
     severity TEXT NOT NULL,
     malicious INTEGER NOT NULL,
     summary TEXT NOT NULL
 ) WITHOUT ROWID;
 
--- low and high are keys from versions.py. No high means that every later version is affected.
+-- The affected versions. low and high are keys from versions.py. A null high means that all later ones are affected.
 CREATE TABLE ranges (
     advisory TEXT NOT NULL,
     ecosystem TEXT NOT NULL,
@@ -17,18 +17,18 @@ CREATE TABLE ranges (
     low BLOB NOT NULL,
     high BLOB,               -- the first key that is not affected
     fixed TEXT,
-    severity TEXT            -- where the advisory rates this package apart
+    severity TEXT            -- set only if the advisory gives this package a rating of its own
 );
 CREATE INDEX ranges_by_package ON ranges (ecosystem, package);
 CREATE INDEX ranges_by_advisory ON ranges (advisory);
 
--- The advisories that show an ecosystem to be covered.
+-- The advisories that show that an ecosystem's dump was imported. See Advisory.covers in osv.py.
 CREATE TABLE covers (
     advisory TEXT NOT NULL,
     ecosystem TEXT NOT NULL,
     PRIMARY KEY (advisory, ecosystem)
 ) WITHOUT ROWID;
 
--- Worked out at the end of each import, so that a boot need not.
+-- Summaries that each import computes at its end, so that a boot does not have to.
 CREATE TABLE coverage (ecosystem TEXT PRIMARY KEY, records INTEGER NOT NULL, newest REAL NOT NULL);
 CREATE TABLE state (digest TEXT NOT NULL);

@@ -1,4 +1,7 @@
-"""Downloads OSV's dumps. Admission must never import this module."""
+"""Downloads OSV's dumps and imports them.
+
+This is the only module in this package that may use the network, and admission must never import it.
+"""
 
 import shutil
 import zipfile
@@ -23,7 +26,10 @@ OSV = "https://osv-vulnerabilities.storage.googleapis.com"
 
 
 def update(home: Home, ecosystems: Sequence[str] = ()) -> Imported:
-    """Fetch each ecosystem's dump from the first mirror that has it, then import them all or none."""
+    """Download the dumps of `ecosystems`, by default all of them, and import them.
+
+    Each dump comes from the first mirror that has it. If any cannot be downloaded, none is imported.
+    """
     wanted = dict.fromkeys(map(_ecosystem, ecosystems or ECOSYSTEMS))
     mirrors = [Endpoint.parse(url) for url in Settings.load(home).mirrors.get("osv", (OSV,))]
     with home.scratch() as scratch, http.session() as client:
@@ -32,6 +38,7 @@ def update(home: Home, ecosystems: Sequence[str] = ()) -> Imported:
 
 
 def _ecosystem(name: str) -> str:
+    """Return OSV's spelling of an ecosystem's name, which the user may give in any case."""
     for known in ECOSYSTEMS:
         if known.lower() == name.lower():
             return known
@@ -39,6 +46,7 @@ def _ecosystem(name: str) -> str:
 
 
 def _fetch(client: requests.Session, mirrors: Sequence[Endpoint], ecosystem: str, target: Path) -> Path:
+    """Save an ecosystem's dump as `target`, trying each mirror in turn."""
     failures = []
     with progress.step(f"Downloading advisories for {ecosystem}"):
         for mirror in mirrors:
@@ -57,6 +65,7 @@ def _fetch(client: requests.Session, mirrors: Sequence[Endpoint], ecosystem: str
 
 
 def _copy(source: Endpoint, target: Path) -> str | None:
+    """Copy a dump from a `file:` mirror. Return what went wrong, or None on success."""
     path = Path(url2pathname(urlsplit(source.url).path))
     if not path.is_file():
         return "there is no such file"
@@ -65,7 +74,7 @@ def _copy(source: Endpoint, target: Path) -> str | None:
 
 
 def _download(client: requests.Session, source: Endpoint, target: Path) -> str | None:
-    """What went wrong, if anything did."""
+    """Download a dump from an HTTP mirror. Return what went wrong, or None on success."""
     headers = {"Authorization": source.authorization} if source.authorization else {}
     with client.get(source.url, headers=headers, stream=True) as response, target.open("wb") as file:
         if response.status_code != requests.codes.ok:

@@ -1,78 +1,127 @@
-"""Each ecosystem's version order, as byte strings that sort the same way.
+"""Encodes versions as byte strings, called keys, that sort in the same order as the versions do in their ecosystem.
 
-The database stores these keys, so that SQLite finds the ranges that hold a version with no parsing at boot.
-A change to any key needs a new database format.
+This is an order-preserving encoding. The database stores the keys of each affected range, so SQLite can find the ranges
+that hold a version with a plain comparison of bytes, and a boot parses no range. Versions that an ecosystem treats as
+equal, such as `1.0` and `1.0.0` on PyPI, have the same key.
+
+Each encoding writes the parts of a version from the most significant to the least. Marker bytes say what comes next,
+and their values are chosen so that the alternatives sort correctly.
+
+Keys are stored, so a change to any encoding needs a new `storage.FORMAT`.
 """
 
 import re
 from collections.abc import Callable
 
 _DEBIAN = re.compile(r"(?:([0-9]+):)?([A-Za-z0-9][A-Za-z0-9.+~:-]*?)(?:-([A-Za-z0-9.+~]+))?")
-_DEBIAN_RUN = re.compile(r"([^0-9]*)([0-9]*)")
+_DEBIAN_RUNS = re.compile(r"([^0-9]*)([0-9]*)")
+_DEBIAN_TILDE, _DEBIAN_END = b"\x01", b"\x02"
 _SEMVER = re.compile(r"v?([0-9]+)(?:\.([0-9]+))?(?:\.([0-9]+))?(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
-_MAX_CHARS = 200
+_SEMVER_NUMBER, _SEMVER_TEXT, _SEMVER_RELEASE = b"\x01", b"\x02", b"\x03"
+_MAX_CHARS = 200  # This keeps the length of any number within one byte, and below the 0xff of `literal_key`.
 
 
 def version_key(ecosystem: str, version: str) -> bytes | None:
-    """None for a version that is not valid in the ecosystem, which is `Debian:<release>`, `PyPI` or `npm`."""
-    return _KEYS[ecosystem.partition(":")[0]](version) if len(version) <= _MAX_CHARS else None
+    """Return a version's key, or None if it is not valid in the ecosystem: `Debian:<release>`, `PyPI` or `npm`."""
+    if len(version) > _MAX_CHARS:
+        return None
+    return _ENCODERS[ecosystem.partition(":")[0]](version)
 
 
 def literal_key(version: str) -> bytes:
-    """The key of an invalid version. It sorts after all valid ones, so only a range without an end holds it."""
+    """Return the key to use for an invalid version.
+
+    It sorts after every valid key. So it matches only a range with no upper end, or a record that lists the same text.
+    """
     return b"\xff" + version.encode()
 
 
 def _number(value: int | str) -> bytes:
+    """Encode a number as its count of digits and then the digits, so that 9 sorts before 10."""
     digits = str(value).lstrip("0").encode()
     return bytes([len(digits)]) + digits
 
 
-def _debian(version: str) -> bytes | None:
+def _debian_key(version: str) -> bytes | None:
+    """Encode `[epoch:]upstream[-revision]` in dpkg's order, which the manual page deb-version(7) defines."""
     match = _DEBIAN.fullmatch(version)
-    return match and _number(match[1] or 0) + _debian_part(match[2]) + _debian_part(match[3] or "")
+    if match is None:
+        return None
+    epoch, upstream, revision = match.groups(default="")
+    return _number(epoch) + _debian_part(upstream) + _debian_part(revision)
 
 
 def _debian_part(text: str) -> bytes:
-    """Runs of other characters and of digits take turns. `~` sorts before the end, and letters before the rest."""
-    runs = _DEBIAN_RUN.findall(text)[:-1] or [("", "")]
+    """Encode an upstream version or a revision.
+
+    dpkg splits it into alternating runs of non-digits and digits. It compares digits as numbers, and non-digits one
+    character at a time in this order: `~`, the end of the run, letters, and then the other characters. So `1~rc1` is
+    older than `1`, which is older than `1a`, which is older than `1+b1`.
+    """
+    # `findall` always ends with an empty match. An empty part gets one empty run, which makes it equal to `0`.
+    runs = _DEBIAN_RUNS.findall(text)[:-1] or [("", "")]
     key = b""
-    for letters, digits in runs:
-        key += bytes(1 if c == "~" else ord(c) if c.isalpha() else ord(c) + 128 for c in letters)
-        key += b"\x02" + _number(digits)
-    return key + b"\x02"
+    for non_digits, digits in runs:
+        key += b"".join(map(_debian_character, non_digits)) + _DEBIAN_END + _number(digits)
+    return key + _DEBIAN_END
 
 
-def _semver(version: str) -> bytes | None:
-    if not (match := _SEMVER.fullmatch(version)):
+def _debian_character(character: str) -> bytes:
+    if character == "~":
+        return _DEBIAN_TILDE
+    if character.isalpha():
+        return character.encode()
+    return bytes([ord(character) + 128])
+
+
+def _semver_key(version: str) -> bytes | None:
+    """Encode `major.minor.patch[-prerelease][+build]` in the order of Semantic Versioning, which ignores the build.
+
+    A pre-release is older than its release. Its identifiers are compared in turn, with numbers before text.
+    """
+    match = _SEMVER.fullmatch(version)
+    if match is None:
         return None
-    release = b"".join(_number(part or 0) for part in match.groups()[:3])
-    if not match[4]:
-        return release + b"\x03"
-    return release + b"".join(
-        b"\x01" + _number(part) if part.isdigit() else b"\x02" + part.encode() + b"\0" for part in match[4].split(".")
-    )
+    major, minor, patch, prerelease = match.groups(default="")
+    key = _number(major) + _number(minor) + _number(patch)
+    if not prerelease:
+        return key + _SEMVER_RELEASE
+    for identifier in prerelease.split("."):
+        if identifier.isdigit():
+            key += _SEMVER_NUMBER + _number(identifier)
+        else:
+            key += _SEMVER_TEXT + identifier.encode() + b"\0"
+    return key
 
 
-def _python(version: str) -> bytes | None:
-    """A local label such as `+cpu` is left out: it names a build of the same release."""
+def _pep440_key(version: str) -> bytes | None:
+    """Encode a Python version in the order of PEP 440: `1.dev0`, `1a1`, `1b1`, `1rc1`, `1`, `1.post1`, `1.1`.
+
+    A local label such as `+cpu` is left out, because it names a build of the same release.
+    """
     from packaging.version import InvalidVersion, Version
 
     try:
         parsed = Version(version)
     except InvalidVersion:
         return None
-    release = list(parsed.release)
-    while release and not release[-1]:
-        release.pop()
+    numbers = list(parsed.release)
+    while numbers and numbers[-1] == 0:
+        numbers.pop()
+    release = b"".join(b"\x01" + _number(number) for number in numbers) + b"\0"
     if parsed.pre:
-        pre = parsed.pre[0][0].encode() + _number(parsed.pre[1])
+        phase, number = parsed.pre
+        pre = phase[0].encode() + _number(number)  # The letter is a, b or r.
+    elif parsed.dev is not None and parsed.post is None:
+        pre = b"\0"  # A development release of a final version comes before all of that version's pre-releases.
     else:
-        pre = b"\0" if parsed.dev is not None and parsed.post is None else b"z"
+        pre = b"z"
+    # A version is newer with `.post` than without it, and older with `.dev` than without it.
     post = b"\0" if parsed.post is None else b"\x01" + _number(parsed.post)
     dev = b"\x01" if parsed.dev is None else b"\0" + _number(parsed.dev)
-    return _number(parsed.epoch) + b"".join(b"\x01" + _number(part) for part in release) + b"\0" + pre + post + dev
+    return _number(parsed.epoch) + release + pre + post + dev
 
 
-_KEYS: dict[str, Callable[[str], bytes | None]] = {"Debian": _debian, "PyPI": _python, "npm": _semver}
-ECOSYSTEMS = tuple(_KEYS)
+_ENCODERS: dict[str, Callable[[str], bytes | None]] = {"Debian": _debian_key, "PyPI": _pep440_key, "npm": _semver_key}
+ECOSYSTEMS = tuple(_ENCODERS)
+"""OSV's names for the ecosystems whose advisories envbuild can match."""
