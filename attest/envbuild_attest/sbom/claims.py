@@ -1,7 +1,10 @@
-"""Everything that an SBOM says about an inventory, as plain values.
+"""Everything that an SBOM says about an inventory, as plain values called claims.
 
-`write` turns these into CycloneDX and `read` turns CycloneDX back into these. So a signed SBOM is compared by its
-meaning, and not by how one version of a library happened to lay it out.
+`write.py` turns claims into CycloneDX, and `read.py` turns CycloneDX back into claims. A signed SBOM is therefore
+compared by its meaning, and not by how one version of a library happened to lay it out.
+
+Every text that this module puts into a claim is part of the SBOM's format: the refs, the types, the properties' names
+and values, and `NOT_EXAMINED_TEXT`. Do not reword any of them, or images that are already signed will be refused.
 """
 
 import uuid
@@ -14,28 +17,37 @@ from envbuild_attest.scan.inventory import File, Inventory, Model, Package
 from envbuild_core.digests import hex_of
 
 SPEC_VERSION = "1.6"
-ROOT = "root"
-TREE_DIGEST = "envbuild:tree:digest"
-SCANNER_REVISION = "envbuild:scanner:revision"
-MEASURED = (TREE_DIGEST, SCANNER_REVISION)
-NOT_EXAMINED = "envbuild:not-examined"
-NOT_EXAMINED_TEXT = "code that is linked statically, bundled or copied into a file without its package's record"
+ROOT_REF = "root"
 MODEL_TYPE = "machine-learning-model"
 
+# The properties of the document as a whole.
+TREE_DIGEST = "envbuild:tree:digest"
+SCANNER_REVISION = "envbuild:scanner:revision"
+NOT_EXAMINED = "envbuild:not-examined"
+NOT_EXAMINED_TEXT = "code that is linked statically, bundled or copied into a file without its package's record"
+
 Properties = tuple[tuple[str, str], ...]
+"""CycloneDX's free-form properties, as sorted pairs of a name and a value."""
 
 
-class Card(NamedTuple):
+class CardClaim(NamedTuple):
+    """What an SBOM says in a component's model card."""
+
     task: str = ""
     architecture: str = ""
     properties: Properties = ()
 
 
 class Claim(NamedTuple):
-    """One component. Every tuple in it is sorted."""
+    """What an SBOM says about one component: the image, its operating system, a package, a model or a file.
+
+    Every sequence in it is sorted, so two claims with the same meaning are equal.
+    """
 
     ref: str
+    """Its `bom-ref`, by which the rest of the document refers to it."""
     type: str
+    """Its CycloneDX type, such as `library` or `file`."""
     name: str
     version: str = ""
     purl: str = ""
@@ -44,35 +56,43 @@ class Claim(NamedTuple):
     supplier: str = ""
     licenses: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
+    """Where it was found. CycloneDX calls these its occurrences."""
     properties: Properties = ()
-    card: Card | None = None
+    card: CardClaim | None = None
     parent: str | None = None
+    """The `ref` of the component in which it is nested, if it is a vendored copy."""
     depends: tuple[str, ...] = ()
+    """The `ref` of each component that it depends on."""
 
     @property
     def cataloguer(self) -> str:
-        """As `scan.revision` names them."""
+        """The part of the scanner that finds such a component, under the name that `scan/revision.py` uses."""
         kinds = {MODEL_TYPE: "models", "file": "files", "operating-system": "system"}
         return kinds.get(self.type) or self.purl.removeprefix("pkg:").partition("/")[0]
 
 
 @dataclass(frozen=True)
 class Claims:
+    """What an SBOM says about its subject and about everything in it."""
+
     root: Claim
+    """The subject, which is the image, folder or file that was scanned."""
     components: Mapping[str, Claim]
-    """By `ref`, each parent before what it carries."""
+    """The components by `ref`. A parent comes before the components that are nested in it."""
 
     @property
     def serial_number(self) -> uuid.UUID:
+        """The document's serial number. It is derived from the subject's hash, so that the SBOM is reproducible."""
         return uuid.uuid5(uuid.NAMESPACE_URL, f"envbuild:{self.root.sha256}")
 
 
 def claims_of(inventory: Inventory, *, name: str, digest: str | None) -> Claims:
+    """Return what a true SBOM of an inventory says. `digest` is the image's, or None for a folder or a file."""
     components = {claim.ref: claim for claim in _components(inventory)}
     root = Claim(
-        ROOT,
+        ROOT_REF,
         "container" if digest else "file",
-        _text(name),
+        _escaped(name),
         version=digest or "",
         sha256=hex_of(digest or inventory.tree_digest),
         depends=top_level(components),
@@ -81,7 +101,11 @@ def claims_of(inventory: Inventory, *, name: str, digest: str | None) -> Claims:
 
 
 def top_level(components: Mapping[str, Claim]) -> tuple[str, ...]:
-    """What the image itself depends on: all that nothing else needs, and a way into each cycle."""
+    """Return the refs of the root's direct dependencies, from which the rest of the dependency graph can be reached.
+
+    They are the components that no other component depends on. A dependency cycle may have no such component above it,
+    so whatever is still unreached is then added, in order of ref. Files and vendored copies are never chosen.
+    """
     needed = {ref for claim in components.values() for ref in claim.depends}
     refs = (ref for ref, claim in components.items() if claim.type != "file" and not claim.parent)
     top, reached = [], set()
@@ -90,32 +114,38 @@ def top_level(components: Mapping[str, Claim]) -> tuple[str, ...]:
             top.append(ref)
             pending = [ref]
             while pending:
-                if (other := pending.pop()) not in reached and other in components:
+                other = pending.pop()
+                if other not in reached and other in components:
                     reached.add(other)
                     pending += components[other].depends
     return tuple(sorted(top))
 
 
 def compositions(components: Mapping[str, Claim]) -> list[dict[str, object]]:
-    """Every file is accounted for. What any one file was made from is not looked into."""
-    opaque = sorted(ref for ref, claim in components.items() if claim.purl and claim.type != MODEL_TYPE)
+    """Return CycloneDX's `compositions`, which say how complete the SBOM is.
+
+    The root is complete, because every file is either listed or owned by a listed package. Each package is incomplete,
+    because the scanner does not look for other code that was linked or bundled into the package's files.
+    """
+    packages = sorted(ref for ref, claim in components.items() if claim.purl and claim.type != MODEL_TYPE)
     return [
-        {"bom-ref": "envbuild:every-file", "aggregate": "complete", "assemblies": [ROOT]},
-        {"bom-ref": NOT_EXAMINED, "aggregate": "incomplete", "assemblies": opaque},
+        {"bom-ref": "envbuild:every-file", "aggregate": "complete", "assemblies": [ROOT_REF]},
+        {"bom-ref": NOT_EXAMINED, "aggregate": "incomplete", "assemblies": packages},
     ]
 
 
 def _components(inventory: Inventory) -> Iterator[Claim]:
     if system := inventory.system:
         yield Claim(f"os:{system.id}", "operating-system", system.id, system.version, description=system.name)
-    yield from map(_package, sorted(inventory.packages, key=lambda package: package.parent is not None))
-    yield from map(_model, inventory.models)
-    yield from map(_file, inventory.stray_files())
+    # Vendored copies come last, so that each one follows its parent.
+    yield from map(_package_claim, sorted(inventory.packages, key=lambda package: package.parent is not None))
+    yield from map(_model_claim, inventory.models)
+    yield from map(_file_claim, inventory.stray_files())
 
 
-def _package(package: Package) -> Claim:
+def _package_claim(package: Package) -> Claim:
     return Claim(
-        _text(package.ref),
+        _escaped(package.ref),
         "application" if package.ecosystem == "generic" else "library",
         package.name,
         package.version,
@@ -124,20 +154,20 @@ def _package(package: Package) -> Claim:
         package.description,
         package.supplier,
         package.licenses,
-        paths=(_text(package.location),),
+        paths=(_escaped(package.location),),
         properties=_properties(
             "envbuild:package:",
-            source=package.source and f"{package.source}@{package.source_version}",
+            source=f"{package.source}@{package.source_version}" if package.source else "",
             provides=",".join(package.provides),
-            files=str(package.file_count or ""),
+            files=str(package.file_count) if package.file_count else "",
             modified="true" if package.modified else "",
         ),
-        parent=package.parent and _text(package.parent),
-        depends=tuple(sorted(map(_text, package.depends))),
+        parent=_escaped(package.parent) if package.parent else None,
+        depends=tuple(sorted(map(_escaped, package.depends))),
     )
 
 
-def _model(model: Model) -> Claim:
+def _model_claim(model: Model) -> Claim:
     properties = _properties(
         "envbuild:model:",
         format=model.format,
@@ -148,12 +178,14 @@ def _model(model: Model) -> Claim:
     claim = Claim(
         f"model:{model.digest}",
         MODEL_TYPE,
-        _text(basename(model.paths[0])),
+        _escaped(basename(model.paths[0])),
         sha256=hex_of(model.digest),
-        paths=tuple(sorted(map(_text, model.paths))),
+        paths=tuple(sorted(map(_escaped, model.paths))),
+        # Unlike the other properties, the imports are stated even when there are none.
         properties=tuple(sorted((*properties, ("envbuild:model:imports", ",".join(model.imports))))),
     )
-    if (card := model.card) is None:
+    card = model.card
+    if card is None:
         return claim
     details = _properties(
         "envbuild:model:",
@@ -168,25 +200,34 @@ def _model(model: Model) -> Claim:
         purl=card.purl,
         supplier=card.repository.rpartition("/")[0],
         licenses=(card.license,) if card.license else (),
-        card=Card(card.task, card.architecture, details),
+        card=CardClaim(card.task, card.architecture, details),
     )
 
 
-def _file(file: File) -> Claim:
-    status = "unread" if not file.content else "modified" if file.modified else "unowned"
-    path, link = _text(file.path), file.kind == "symlink"
+def _file_claim(file: File) -> Claim:
+    if not file.content:
+        status = "unread"
+    elif file.modified:
+        status = "modified"
+    else:
+        status = "unowned"
+    path, link = _escaped(file.path), file.kind == "symlink"
     properties = _properties(
-        "envbuild:file:", status=status, owner=_text(file.owner or ""), target=_text(file.content) if link else ""
+        "envbuild:file:", status=status, owner=_escaped(file.owner or ""), target=_escaped(file.content) if link else ""
     )
     return Claim(f"file:{path}", "file", path, sha256="" if link else file.content, properties=properties)
 
 
 def _properties(prefix: str, **values: str) -> Properties:
+    """Return a property for each value that is not empty. An underscore in a keyword becomes a dash."""
     return tuple(sorted((prefix + key.replace("_", "-"), value) for key, value in values.items() if value))
 
 
-def _text(path: str) -> str:
-    """A path as valid, printable text. Backslashes are doubled, so that no two paths give the same text."""
+def _escaped(path: str) -> str:
+    """Return a path as valid, printable text, with Python's escapes for any other character.
+
+    Backslashes are doubled, so that no two paths give the same text.
+    """
     if path.isprintable() and "\\" not in path:
         return path
     return "".join(c if c.isprintable() and c != "\\" else c.encode("unicode_escape").decode() for c in path)

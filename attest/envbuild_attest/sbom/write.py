@@ -1,4 +1,7 @@
-"""Writes an inventory as CycloneDX 1.6."""
+"""Writes an inventory as a CycloneDX 1.6 document in JSON.
+
+The same image must give the same bytes, so the order of keys and every text here are part of the SBOM's format.
+"""
 
 import json
 from typing import Any
@@ -16,32 +19,34 @@ from cyclonedx.output.json import JsonV1Dot6
 from cyclonedx.schema.schema import SchemaVersion1Dot6
 
 from envbuild_attest.sbom import claims
-from envbuild_attest.sbom.claims import Card, Claim, Properties
+from envbuild_attest.sbom.claims import CardClaim, Claim, Properties
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.scan.revision import REVISION
 from envbuild_core import __version__
 
 
 def render(inventory: Inventory, *, name: str, digest: str | None) -> dict[str, Any]:
-    """The same inventory always gives the same document. `digest` is the image's, or None for a folder or file.
+    """Return the SBOM of an inventory. `digest` is the image's, or None for a folder or a file.
 
-    The library's own way of assembling a document takes time that grows with the square of its components, so it
-    writes the frame and each component apart.
+    The CycloneDX library takes quadratic time to assemble a document with many components. So it serialises only the
+    header and each single component, and they are put together here.
     """
     stated = claims.claims_of(inventory, name=name, digest=digest)
-    document = _frame(stated, inventory)
+    document = _header(stated, inventory)
     written: dict[str, dict[str, Any]] = {}
     document["components"] = []
     for ref, claim in stated.components.items():
         written[ref] = _component(claim)
-        (written[claim.parent] if claim.parent else document).setdefault("components", []).append(written[ref])
-    graph = (claim for claim in (stated.root, *stated.components.values()) if claim is stated.root or claim.purl)
+        container = written[claim.parent] if claim.parent else document
+        container.setdefault("components", []).append(written[ref])
+    graph = [stated.root, *(claim for claim in stated.components.values() if claim.purl)]
     document["dependencies"] = [{"ref": claim.ref, "dependsOn": list(claim.depends)} for claim in graph]
     document["compositions"] = claims.compositions(stated.components)
     return document
 
 
-def _frame(stated: claims.Claims, inventory: Inventory) -> dict[str, Any]:
+def _header(stated: claims.Claims, inventory: Inventory) -> dict[str, Any]:
+    """Return the start of the document, up to and including its `metadata`."""
     facts = (
         (claims.NOT_EXAMINED, claims.NOT_EXAMINED_TEXT),
         (claims.SCANNER_REVISION, str(REVISION)),
@@ -50,10 +55,10 @@ def _frame(stated: claims.Claims, inventory: Inventory) -> dict[str, Any]:
     tool = Component(type=ComponentType.APPLICATION, name="envbuild", version=__version__, bom_ref="envbuild")
     metadata = BomMetaData(tools=ToolRepository(components=[tool]), properties=_properties(facts))
     bom = Bom(serial_number=stated.serial_number, metadata=metadata)
-    frame: dict[str, Any] = json.loads(JsonV1Dot6(bom).output_as_string())
-    del frame["metadata"]["timestamp"]
-    frame["metadata"]["component"] = _component(stated.root)
-    return {key: frame[key] for key in ("$schema", "bomFormat", "specVersion", "serialNumber", "version", "metadata")}
+    header: dict[str, Any] = json.loads(JsonV1Dot6(bom).output_as_string())
+    del header["metadata"]["timestamp"]  # It would make every SBOM of the same image different.
+    header["metadata"]["component"] = _component(stated.root)
+    return {key: header[key] for key in ("$schema", "bomFormat", "specVersion", "serialNumber", "version", "metadata")}
 
 
 def _component(claim: Claim) -> dict[str, Any]:
@@ -72,13 +77,14 @@ def _component(claim: Claim) -> dict[str, Any]:
     )
     written: dict[str, Any] = json.loads(component.as_json(view_=SchemaVersion1Dot6))  # type: ignore[attr-defined]
     if claim.purl:
-        written["purl"] = claim.purl  # as it is: the library would lower the case of npm names
+        written["purl"] = claim.purl  # Not set through the library, which would put npm names in lower case.
     return written
 
 
 def _licenses(names: tuple[str, ...]) -> list[License]:
-    joined = len(names) == 1 and any(joint in names[0] for joint in (" OR ", " AND ", " WITH "))
-    if joined and spdx.is_expression(names[0]):
+    """Return licences as an SPDX expression, SPDX ids or free text. CycloneDX allows an expression only on its own."""
+    compound = len(names) == 1 and any(operator in names[0] for operator in (" OR ", " AND ", " WITH "))
+    if compound and spdx.is_expression(names[0]):
         return [LicenseExpression(names[0])]
     return [
         DisjunctiveLicense(id=name) if spdx.is_supported_id(name) else DisjunctiveLicense(name=name) for name in names
@@ -89,7 +95,7 @@ def _evidence(paths: tuple[str, ...]) -> ComponentEvidence:
     return ComponentEvidence(occurrences=[Occurrence(location=path) for path in paths])
 
 
-def _card(card: Card) -> ModelCard:
+def _card(card: CardClaim) -> ModelCard:
     parameters = ModelParameters(task=card.task or None, model_architecture=card.architecture or None)
     known = card.task or card.architecture
     return ModelCard(model_parameters=parameters if known else None, properties=_properties(card.properties))
