@@ -1,4 +1,8 @@
-"""The members of zip and tar archives, as seekable files."""
+"""Presents the members of zip and tar archives as seekable files, without extracting them.
+
+`zipfile` and `tarfile` only list the members. Their data is read here, directly from the archive's stream, so that
+every byte is charged to the budget and a member is never refused for a defect that a model's loader would overlook.
+"""
 
 import io
 import re
@@ -8,37 +12,49 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, BinaryIO, NamedTuple
 
-from envbuild_attest.scan.models.compression import inflate
-from envbuild_attest.scan.models.sighting import Budget, OverLimit
+from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
+from envbuild_attest.scan.models.compression import decompress
 from envbuild_attest.scan.streams import Positioned
 from envbuild_core import limits
 
 HEAD_BYTES = 4096
+"""How much of the start of a stream is read to recognise its format."""
 
-_ZIP = re.compile(rb"(?:#!.*\n)?(PK\x03\x04)")  # a zipapp starts with a line for the shell
+_ZIP = re.compile(rb"(?:#!.*\n)?(PK\x03\x04)")  # A Python zipapp has a `#!` line in front of the zip.
 _TAR_CHECKSUM = re.compile(rb" *[0-7]+[\0 ]")
+# The header in front of each zip member: a signature, and at its end the lengths of the name and the extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP_CODECS = {zipfile.ZIP_STORED: None, zipfile.ZIP_DEFLATED: "deflate", zipfile.ZIP_BZIP2: "bz2", 93: "zstd"}
+_ZIP_LZMA_HEADER_BYTES = 9
 _ENCRYPTED = 0x1
 _PARSE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, ValueError, NotImplementedError, OverflowError, RecursionError)
 
 
-class Unreadable(Exception):
-    """An archive is damaged."""
+class DamagedArchiveError(Exception):
+    """An archive's list of members cannot be read or trusted.
+
+    The message is stored in inventories as the reason, so do not reword one.
+    """
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
+    """A file in an archive."""
+
     name: str
     stream: BinaryIO | None
-    """None if it is encrypted, damaged or compressed in an unknown way."""
+    """Its content, or None if it is encrypted, damaged, sparse or compressed in an unknown way."""
 
 
 def is_zip(head: bytes) -> bool:
+    """Return whether a stream that starts with `head` is a zip archive."""
     return _ZIP.match(head) is not None
 
 
 def is_tar(head: bytes) -> bool:
-    """Old archives have no signature, but every header has a checksum."""
+    """Return whether a stream that starts with `head` is a tar archive.
+
+    Old tar formats have no signature, so the test is that the first header has a valid checksum.
+    """
     if not _TAR_CHECKSUM.match(head, 148, 156):
         return False
     try:
@@ -48,43 +64,54 @@ def is_tar(head: bytes) -> bool:
     return True
 
 
-def zip_members(stream: BinaryIO, budget: Budget) -> Iterator[Member]:
-    """Members are read without `zipfile`'s checks of names and checksums, which torch's own reader skips too."""
+def zip_members(stream: BinaryIO, budget: ScanBudget) -> Iterator[ArchiveMember]:
+    """Yield the members of a zip archive, in the order in which they are stored.
+
+    Members are read without `zipfile`'s checks of names and checksums, because torch's own reader skips those too.
+    `DamagedArchiveError` can be raised even after the last member.
+    """
     try:
-        infos = zipfile.ZipFile(_Guarded(stream)).infolist()
+        infos = zipfile.ZipFile(_CappedReader(stream)).infolist()
     except (*_PARSE_ERRORS, struct.error) as error:
-        raise Unreadable(f"it is a damaged zip: {error}") from None
+        raise DamagedArchiveError(f"it is a damaged zip: {error}") from None
     end = stream.seek(0, io.SEEK_END)
     infos.sort(key=lambda info: info.header_offset)
     for info in infos:
-        budget.member()
-        yield Member(info.filename, _zip_member(stream, end, info, budget))
+        budget.charge_member()
+        yield ArchiveMember(info.filename, _open_zip_member(stream, end, info, budget))
+    # Some readers go by the central directory at the end, as this one does, and others start at the first header.
     stream.seek(0)
     first = _ZIP.match(stream.read(HEAD_BYTES))
     if not (infos and first and infos[0].header_offset == first.start(1)):
-        raise Unreadable("it is a zip whose directory leaves out its first member, so readers may differ on it")
+        raise DamagedArchiveError(
+            "it is a zip whose directory leaves out its first member, so readers may differ on it"
+        )
 
 
-def tar_members(stream: BinaryIO, budget: Budget) -> Iterator[Member]:
+def tar_members(stream: BinaryIO, budget: ScanBudget) -> Iterator[ArchiveMember]:
+    """Yield the members of a tar archive that have content, or raise `DamagedArchiveError` at a bad header."""
     stream.seek(0)
     try:
-        archive = tarfile.TarFile(fileobj=_Guarded(stream), encoding="utf-8")
+        archive = tarfile.TarFile(fileobj=_CappedReader(stream), encoding="utf-8")
         reached = 0
         while info := archive.next():
-            budget.member()
+            budget.charge_member()
+            # `tarfile` would otherwise keep every header in memory.
             archive.members.clear()  # type: ignore[attr-defined]
+            # A negative size would send `tarfile` backwards in a loop, and global pax headers pile up without bound.
             if archive.offset <= reached or len(archive.pax_headers) > limits.MAX_ARCHIVE_MEMBERS // 100:
-                raise Unreadable("it is a tar with invalid headers")
+                raise DamagedArchiveError("it is a tar with invalid headers")
             reached = archive.offset
             if info.issparse():
-                yield Member(info.name, None)
+                yield ArchiveMember(info.name, None)
             elif not (info.isdir() or info.issym() or info.islnk() or info.isdev()):
-                yield Member(info.name, _part(stream, info.offset_data, info.size, budget))
+                yield ArchiveMember(info.name, _slice(stream, info.offset_data, info.size, budget))
     except (*_PARSE_ERRORS, IndexError) as error:
-        raise Unreadable(f"it is a damaged tar: {error}") from None
+        raise DamagedArchiveError(f"it is a damaged tar: {error}") from None
 
 
-def _zip_member(stream: BinaryIO, end: int, info: zipfile.ZipInfo, budget: Budget) -> BinaryIO | None:
+def _open_zip_member(stream: BinaryIO, end: int, info: zipfile.ZipInfo, budget: ScanBudget) -> BinaryIO | None:
+    """Return the content of a member of a zip that is `end` bytes long, or None if it cannot be read."""
     if info.flag_bits & _ENCRYPTED or not 0 <= info.header_offset <= end - _LOCAL_HEADER.size:
         return None
     stream.seek(info.header_offset)
@@ -92,40 +119,49 @@ def _zip_member(stream: BinaryIO, end: int, info: zipfile.ZipInfo, budget: Budge
     start = info.header_offset + _LOCAL_HEADER.size + name_size + extra_size
     if signature != b"PK\x03\x04" or start + info.compress_size > end:
         return None
-    packed = _part(stream, start, info.compress_size, budget)
+    stored = _slice(stream, start, info.compress_size, budget)
     if info.compress_type == zipfile.ZIP_LZMA:
-        return inflate(_as_lzma(packed), "lzma", budget)
+        return decompress(_as_lzma_file(stored), "lzma", budget)
     if info.compress_type not in _ZIP_CODECS:
         return None
     codec = _ZIP_CODECS[info.compress_type]
-    return inflate(packed, codec, budget) if codec else packed
+    return decompress(stored, codec, budget) if codec else stored
 
 
-def _as_lzma(packed: BinaryIO) -> BinaryIO:
-    """zip gives an LZMA stream a version where the `.lzma` format has a size."""
-    header = packed.read(9)[4:] + b"\xff" * 8
+def _as_lzma_file(stored: BinaryIO) -> BinaryIO:
+    """Present a zip member's LZMA data in the `.lzma` format, which the `lzma` module can read.
+
+    In a zip, the five bytes of LZMA properties come after four bytes of version and length. In a `.lzma` file they come
+    first, and are followed by the uncompressed size in eight bytes. All ones means that the size is unknown.
+    """
+    header = stored.read(_ZIP_LZMA_HEADER_BYTES)[4:] + b"\xff" * 8
 
     def read_at(position: int, size: int) -> bytes:
         if position < len(header):
             return header[position : position + size]
-        packed.seek(position - len(header) + 9)
-        return packed.read(size)
+        stored.seek(position - len(header) + _ZIP_LZMA_HEADER_BYTES)
+        return stored.read(size)
 
     return io.BufferedReader(Positioned(read_at))
 
 
-def _part(stream: BinaryIO, start: int, size: int, budget: Budget) -> BinaryIO:
+def _slice(stream: BinaryIO, start: int, size: int, budget: ScanBudget) -> BinaryIO:
+    """Return `size` bytes of a stream, from `start`, as a file whose reads are charged to the budget."""
+
     def read_at(position: int, wanted: int) -> bytes:
         stream.seek(start + position)
         data = stream.read(wanted)
-        budget.unpack(len(data))
+        budget.charge_bytes(len(data))
         return data
 
     return io.BufferedReader(Positioned(read_at, size))
 
 
-class _Guarded(io.BufferedIOBase, IO[bytes]):
-    """Keeps `zipfile` and `tarfile` from reading an index or a header of any size that the archive names."""
+class _CappedReader(io.BufferedIOBase, IO[bytes]):
+    """A stream that refuses any single read that would return more than the limit on an archive's index.
+
+    `zipfile` and `tarfile` read an index or an extended header into memory at whatever size the archive claims.
+    """
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -134,7 +170,7 @@ class _Guarded(io.BufferedIOBase, IO[bytes]):
         limit = limits.MAX_ARCHIVE_INDEX_BYTES
         data = self._stream.read(size if size is not None and 0 <= size <= limit else limit + 1)
         if len(data) > limit:
-            raise OverLimit(f"its index is over the limit of {limit:,} bytes")
+            raise OverLimitError(f"its index is over the limit of {limit:,} bytes")
         return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:

@@ -1,4 +1,8 @@
-"""Compressed streams as seekable files, in bounded memory."""
+"""Presents a compressed stream as a seekable file, in bounded memory.
+
+A loader acts on data as it is decompressed, so a payload can run before the loader meets damage or a wrong checksum.
+Damage is therefore not an error here. The file simply ends after the last byte that could be decompressed.
+"""
 
 import bz2
 import gzip
@@ -10,10 +14,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from envbuild_attest.scan.models.sighting import Budget, OverLimit
+from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
 from envbuild_attest.scan.streams import Positioned
 from envbuild_core import limits
 
+# The names of the groups appear in the formats that SBOMs state, so do not rename them.
 SIGNATURE = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"
     rb"|(?P<zlib>\x78[\x01\x5e\x9c\xda])"
@@ -22,76 +27,98 @@ SIGNATURE = re.compile(
     rb"|(?P<lzma>\x5d\0)"
     rb"|(?P<lz4>\x04\x22\x4d\x18)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd)"
-    rb"|(?P<zfile>ZF0x[0-9a-fL ]{17} ?(?=\x78))"  # zlib, as joblib wrote it before 0.10
+    rb"|(?P<zfile>ZF0x[0-9a-fL ]{17} ?(?=\x78))"  # The header that joblib before 0.10 wrote in front of zlib data.
 )
+"""Matches the start of a compressed stream. The name of the group that matched is the codec."""
 
 _PIECE_BYTES = 16 << 10
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
+_DAMAGE_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
 
 
-class _Damaged(Exception):
-    """The compressed data is invalid from here on."""
+class _DamagedStreamError(Exception):
+    """The compressed data is invalid from this point on."""
 
 
-def inflate(source: BinaryIO, codec: str, budget: Budget, start: int = 0) -> BinaryIO:
-    """What `source` unpacks to. It ends at any damage, so that all a loader would have got is still seen."""
-    return io.BufferedReader(Positioned(_Inflation(source, start, codec, budget).read_at))
+def decompress(source: BinaryIO, codec: str, budget: ScanBudget, start: int = 0) -> BinaryIO:
+    """Return a file that lazily decompresses `source` from the offset `start`.
+
+    `codec` is a group of `SIGNATURE` other than `zfile`, or `deflate` for the headerless data in a zip.
+    """
+    return io.BufferedReader(Positioned(_DecompressedView(source, start, codec, budget).read_at))
 
 
-class _Inflation:
-    """Going back means starting again, and each time counts against the budget."""
+class _DecompressedView:
+    """Random access to decompressed data, holding one piece of it at a time.
 
-    def __init__(self, source: BinaryIO, start: int, codec: str, budget: Budget) -> None:
-        self._source, self._start, self._codec, self._budget = source, start, codec, budget
-        self._pieces, self._piece, self._at = self._salvaged(), b"", 0
+    Reading an earlier position decompresses from the start again, and every pass is charged to the budget.
+    """
+
+    def __init__(self, source: BinaryIO, start: int, codec: str, budget: ScanBudget) -> None:
+        self._source = source
+        self._start = start
+        self._codec = codec
+        self._budget = budget
+        self._pieces = self._pieces_up_to_damage()
+        self._piece = b""
+        self._piece_start = 0
 
     def read_at(self, position: int, size: int) -> bytes:
-        if position < self._at:
-            self._pieces, self._piece, self._at = self._salvaged(), b"", 0
-        while position >= self._at + len(self._piece):
-            if not (piece := next(self._pieces, b"")):
+        """Return up to `size` bytes from `position`. The result is empty only at the end of the data."""
+        if position < self._piece_start:
+            self._pieces, self._piece, self._piece_start = self._pieces_up_to_damage(), b"", 0
+        while position >= self._piece_start + len(self._piece):
+            piece = next(self._pieces, b"")
+            if not piece:
                 return b""
-            self._at, self._piece = self._at + len(self._piece), piece
-        return self._piece[position - self._at : position - self._at + size]
+            self._piece_start += len(self._piece)
+            self._piece = piece
+        offset = position - self._piece_start
+        return self._piece[offset : offset + size]
 
-    def _salvaged(self) -> Iterator[bytes]:
-        """An error loses the piece that it falls in, so that piece is read again byte by byte."""
-        given = 0
+    def _pieces_up_to_damage(self) -> Iterator[bytes]:
+        """Yield every byte that can be decompressed.
+
+        A decompressor that meets damage discards the piece that it was working on. To recover the sound part of that
+        piece, a second pass goes quickly to where the first one stopped, and continues one byte at a time.
+        """
+        delivered = 0
         try:
-            for piece in self._unpack(lambda _: _PIECE_BYTES):
-                given += len(piece)
+            for piece in self._one_pass(lambda _: _PIECE_BYTES):
+                delivered += len(piece)
                 yield piece
-        except _Damaged:
+        except _DamagedStreamError:
             position = 0
-            with suppress(_Damaged):
-                for piece in self._unpack(lambda done: min(max(given - done, 1), _PIECE_BYTES)):
+            with suppress(_DamagedStreamError):
+                for piece in self._one_pass(lambda done: min(max(delivered - done, 1), _PIECE_BYTES)):
                     position += len(piece)
-                    if position > given:
-                        self._budget.unpack(_PIECE_BYTES // 16)
+                    if position > delivered:
+                        self._budget.charge_bytes(_PIECE_BYTES // 16)  # Single bytes are slow, so they cost more.
                         yield piece
 
-    def _unpack(self, step: Callable[[int], int]) -> Iterator[bytes]:
+    def _one_pass(self, piece_size: Callable[[int], int]) -> Iterator[bytes]:
+        """Decompress from the start. `piece_size` maps the number of bytes done to the size of the next piece."""
         self._source.seek(self._start)
-        read, errors = _open(self._source, self._codec)
+        read, damage_errors = _open_codec(self._source, self._codec)
         done = 0
         while True:
             try:
-                piece = read(step(done))
-            except errors as error:
+                piece = read(piece_size(done))
+            except damage_errors as error:
+                # xz and zstd raise the same type for damage and for a window (history buffer) over our memory limit.
                 if "memory" in str(error).lower():
-                    raise OverLimit(f"it needs a window of over {limits.MAX_WINDOW_BYTES:,} bytes") from None
-                raise _Damaged from None
+                    raise OverLimitError(f"it needs a window of over {limits.MAX_WINDOW_BYTES:,} bytes") from None
+                raise _DamagedStreamError from None
             if not piece:
                 return
-            self._budget.unpack(len(piece))
+            self._budget.charge_bytes(len(piece))
             done += len(piece)
             yield piece
 
 
-def _open(source: BinaryIO, codec: str) -> tuple[Callable[[int], bytes], tuple[type[Exception], ...]]:
-    """A function that reads up to so many unpacked bytes, and the errors by which it reports damage."""
+def _open_codec(source: BinaryIO, codec: str) -> tuple[Callable[[int], bytes], tuple[type[Exception], ...]]:
+    """Return a function that reads up to a number of decompressed bytes, and the errors that it raises for damage."""
     if codec == "gzip":
-        return gzip.GzipFile(fileobj=source, mode="rb").read1, _DAMAGE
+        return gzip.GzipFile(fileobj=source, mode="rb").read1, _DAMAGE_ERRORS
     if codec == "zstd":
         import zstandard
 
@@ -100,35 +127,50 @@ def _open(source: BinaryIO, codec: str) -> tuple[Callable[[int], bytes], tuple[t
     if codec == "lz4":
         import lz4.frame
 
-        return _Concatenated(source, lz4.frame.LZ4FrameDecompressor).read, (RuntimeError,)
+        return _MultiStreamReader(source, lz4.frame.LZ4FrameDecompressor).read, (RuntimeError,)
     if codec == "bz2":
-        return _Concatenated(source, bz2.BZ2Decompressor).read, (OSError,)
+        return _MultiStreamReader(source, bz2.BZ2Decompressor).read, (OSError,)
     if codec == "lzma":
-        return _Concatenated(source, _Lzma).read, _DAMAGE
+        return _MultiStreamReader(source, _LzmaAloneDecompressor).read, _DAMAGE_ERRORS
     if codec == "xz":
-        return _Concatenated(source, lambda: lzma.LZMADecompressor(memlimit=limits.MAX_WINDOW_BYTES)).read, _DAMAGE
-    return _Concatenated(source, lambda: _Zlib(-zlib.MAX_WBITS if codec == "deflate" else zlib.MAX_WBITS)).read, _DAMAGE
+        reader = _MultiStreamReader(source, lambda: lzma.LZMADecompressor(memlimit=limits.MAX_WINDOW_BYTES))
+        return reader.read, _DAMAGE_ERRORS
+    window_bits = -zlib.MAX_WBITS if codec == "deflate" else zlib.MAX_WBITS  # A negative number means no header.
+    return _MultiStreamReader(source, lambda: _ZlibDecompressor(window_bits)).read, _DAMAGE_ERRORS
 
 
-class _Concatenated:
-    """Reads one compressed stream after another, through objects that behave like `bz2.BZ2Decompressor`."""
+class _MultiStreamReader:
+    """Reads concatenated compressed streams as one, as the usual tools do.
+
+    `create` makes the decompressor for each stream, which must have the interface of `bz2.BZ2Decompressor`.
+    """
 
     def __init__(self, source: BinaryIO, create: Callable[[], Any]) -> None:
-        self._source, self._create, self._current = source, create, create()
+        self._source = source
+        self._create = create
+        self._decompressor = create()
 
     def read(self, size: int) -> bytes:
+        """Return up to `size` decompressed bytes. The result is empty only at the end of the source."""
         while True:
-            data = b""
-            if self._current.eof:
-                data, self._current = self._current.unused_data, self._create()
-            starved = not data and self._current.needs_input and not (data := self._source.read(_PIECE_BYTES))
-            piece: bytes = self._current.decompress(data or b"", size)
-            if piece or starved:
+            data, source_ended = b"", False
+            if self._decompressor.eof:
+                data = self._decompressor.unused_data or b""  # lz4 gives None.
+                self._decompressor = self._create()
+            if not data and self._decompressor.needs_input:
+                data = self._source.read(_PIECE_BYTES)
+                source_ended = not data
+            piece: bytes = self._decompressor.decompress(data, size)
+            if piece or source_ended:
                 return piece
 
 
-class _Lzma:
-    """Ordinary data often starts like this format, with a huge window. A smaller one reads all that fits in it."""
+class _LzmaAloneDecompressor:
+    """A decompressor for the legacy `.lzma` format that caps the window size in the header.
+
+    This format's signature is so weak that ordinary data often matches it and seems to ask for a huge window. Treating
+    that as over the limit would rate harmless files `incomplete`. A smaller window still decodes all that fits in it.
+    """
 
     def __init__(self) -> None:
         self._lzma = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=2 * limits.MAX_WINDOW_BYTES)
@@ -138,18 +180,24 @@ class _Lzma:
         return getattr(self._lzma, name)
 
     def decompress(self, data: bytes, size: int) -> bytes:
+        """Decompress up to `size` bytes. Bytes 1 to 4 of the first input are the window size."""
         if not self._started and int.from_bytes(data[1:5], "little") > limits.MAX_WINDOW_BYTES:
             data = data[:1] + limits.MAX_WINDOW_BYTES.to_bytes(4, "little") + data[5:]
         self._started = True
         return self._lzma.decompress(data, size)
 
 
-class _Zlib:
+class _ZlibDecompressor:
+    """Gives `zlib.decompressobj` the interface of `bz2.BZ2Decompressor`."""
+
     def __init__(self, window_bits: int) -> None:
         self._zlib = zlib.decompressobj(window_bits)
-        self.eof, self.needs_input, self.unused_data = False, True, b""
+        self.eof = False
+        self.needs_input = True
+        self.unused_data = b""
 
     def decompress(self, data: bytes, size: int) -> bytes:
+        """Decompress up to `size` bytes, and keep the rest of the input for the next call."""
         piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, size)
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
         self.needs_input = not self._zlib.unconsumed_tail

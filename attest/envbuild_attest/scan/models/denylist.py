@@ -1,17 +1,19 @@
-"""Which imports make a pickle dangerous: picklescan's list, and more of the same kind.
+"""Decides which imports make a pickle dangerous, by picklescan's denylist and additions of the same kind.
 
-No such list is complete, which is why the rating `pickle` never means safe.
+No such list is complete, which is why the rating `pickle` never means safe. A change to the list changes the ratings in
+SBOMs, so it needs a new row in `scan/revision.py`.
 """
 
 from collections.abc import Mapping
 from functools import cache
 
 UNRESOLVED = "?"
-"""Stands for a module or name that the pickle computes while it loads."""
+"""Stands for a module or a name that is not known, such as one that the pickle computes while it loads."""
 
 _EVERYTHING = "*"
 _BUILTINS = "__import__ delattr execfile file globals help input locals setattr vars"
-_MORE = {
+# The dangerous names in each module, separated by spaces.
+_ADDITIONS = {
     "builtins": _BUILTINS,
     "__builtin__": _BUILTINS,
     "_frozen_importlib": _EVERYTHING,
@@ -42,21 +44,30 @@ _MORE = {
     "shelve": _EVERYTHING,
     "torch": "load",
     "torch.hub": _EVERYTHING,
-    "torch.storage": "_load_from_bytes",  # unpickles its argument
+    "torch.storage": "_load_from_bytes",  # It unpickles its argument.
     "types": "FunctionType",
     "zipimport": _EVERYTHING,
 }
-_ESCAPES = frozenset({"__builtins__", "__dict__", "__getattribute__", "__globals__", "__self__", "__subclasses__"})
+# Attributes that lead from a harmless object to arbitrary other objects.
+_ESCAPE_ATTRIBUTES = frozenset(
+    {"__builtins__", "__dict__", "__getattribute__", "__globals__", "__self__", "__subclasses__"}
+)
 
 
 def is_dangerous(module: str, name: str) -> bool:
-    """A dotted name walks attributes, so `torch` and `os.system` is judged as `os` and `system` too."""
+    """Return whether a pickle that imports `name` from `module` is dangerous.
+
+    The unpickler follows a dotted name through attributes. So the name `os.system` in the module `torch` reaches the
+    `os` that torch imported, and must be judged as `os.system`. A listed module also covers its submodules, and a
+    listed name covers its attributes.
+    """
     parts = f"{module}.{name}".split(".")
-    if not _ESCAPES.isdisjoint(parts):
+    if not _ESCAPE_ATTRIBUTES.isdisjoint(parts):
         return True
+    # Try `parts[start:split]` as the module. It can start where `module` does, or at any part of `name`.
     for start in (0, *range(module.count(".") + 1, len(parts) - 1)):
         for split in range(start + 1, len(parts)):
-            listed = _rules().get(".".join(parts[start:split]), frozenset())
+            listed = _denylist().get(".".join(parts[start:split]), frozenset())
             names = (".".join(parts[split:end]) for end in range(split + 1, len(parts) + 1))
             if _EVERYTHING in listed or not listed.isdisjoint(names):
                 return True
@@ -64,10 +75,11 @@ def is_dangerous(module: str, name: str) -> bool:
 
 
 @cache
-def _rules() -> Mapping[str, frozenset[str]]:
+def _denylist() -> Mapping[str, frozenset[str]]:
+    """Return the dangerous names by module. picklescan has no public name for its list."""
     from picklescan.scanner import _unsafe_globals
 
-    rules = {module: frozenset(names.split()) for module, names in _MORE.items()}
+    rules = {module: frozenset(names.split()) for module, names in _ADDITIONS.items()}
     for module, names in _unsafe_globals.items():
         rules[module] = rules.get(module, frozenset()).union([names] if isinstance(names, str) else names)
     return rules

@@ -1,4 +1,7 @@
-"""Model formats that are not pickles, and numpy's arrays, which may hold one."""
+"""Recognises the model formats that are not pickles, and numpy's arrays, which may hold a pickle.
+
+The formats and reasons here are stored in inventories, and the formats are signed in SBOMs. Do not reword them.
+"""
 
 import io
 import re
@@ -6,108 +9,139 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import BinaryIO
 
+from envbuild_attest.scan.models.budget import ScanBudget
 from envbuild_attest.scan.models.pickles import examine_pickle
-from envbuild_attest.scan.models.sighting import Budget, Sighting, incomplete
+from envbuild_attest.scan.models.sighting import Sighting, incomplete
 from envbuild_core import limits
 
-NPY = b"\x93NUMPY"
-HDF5 = b"\x89HDF\r\n\x1a\n"
-KERAS_CONFIG = "config.json"
-
+# GGUF starts with its name and a 32-bit version from 1 to 3, in either byte order.
 _GGUF = re.compile(rb"GGUF(?:[\x01-\x03]\0\0\0|\0\0\0[\x01-\x03])")
+
+# safetensors has no signature. It starts with the 64-bit length of a JSON header, which is at most about 100 MB.
 _SAFETENSORS = re.compile(rb'.{3}[\0-\x05]\0{4}\s*\{\s*"', re.DOTALL)
 _SAFETENSORS_KEY = re.compile(rb'"data_offsets"\s*:|"__metadata__"\s*:')
-_PLAIN_ARRAY = re.compile(
+
+# An npy file is a signature, a version, the length of a header, the header as a Python literal, and then the data.
+_NPY = b"\x93NUMPY"
+_NPY_PLAIN_HEADER = re.compile(
     rb"\{'descr': '[<>|=]?[biufcmMSUV]\d*(?:\[\w+\])?', 'fortran_order': (?:True|False), 'shape': \([\dL, ]*\),? ?\}\s*"
 )
-_OBJECT_FIELD = re.compile(rb"""['"][<>|=]?O\d*['"]\s*[,)]""")
-_KERAS_MARK = re.compile(rb"keras_version")
-_KERAS_LAMBDA = re.compile(rb'"class_name"\s{0,9}:\s{0,9}"(?:Lambda|__lambda__)"')
-_LAMBDA_REASON = "it has a Lambda layer, which is Python bytecode"
+_NPY_OBJECT_TYPE = re.compile(rb"""['"][<>|=]?O\d*['"]\s*[,)]""")
 
-_VARINT, _SIZED = 0, 2
-_ONNX_FIELDS = {1: _VARINT, 5: _VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), _SIZED)
+# Keras saves a zip with these members, or in its older format an HDF5 file. Both describe the layers in JSON.
+KERAS_CONFIG = "config.json"
+KERAS_WEIGHTS = ("model.weights.h5", "model.weights.npz")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_KERAS_ATTRIBUTE = re.compile(rb"keras_version")
+_KERAS_LAMBDA = re.compile(rb'"class_name"\s{0,9}:\s{0,9}"(?:Lambda|__lambda__)"')
+_SEARCH_OVERLAP_BYTES = 64  # More than either of those patterns can match.
+
+# An ONNX file is a protocol buffer of the type ModelProto. These are the wire types of its fields, by field number.
+_VARINT, _LENGTH_PREFIXED = 0, 2
+_ONNX_FIELDS = {1: _VARINT, 5: _VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), _LENGTH_PREFIXED)
+_ONNX_FIRST_TAG = b"\x08"  # Field 1, `ir_version`.
 _ONNX_GRAPH, _ONNX_OPSET = 7, 8
 _ONNX_MAX_FIELDS = 10_000
 
 
-def examine_plain(head: bytes, stream: BinaryIO, budget: Budget) -> Sighting | None:
-    if head.startswith(NPY):
-        return _npy(head, stream, budget)
-    if head.startswith(HDF5):
-        return _keras_hdf5(stream)
+def examine_other_formats(head: bytes, stream: BinaryIO, budget: ScanBudget) -> Sighting | None:
+    """Return a sighting if the stream, whose first bytes are `head`, is a model in one of this module's formats."""
+    if head.startswith(_NPY):
+        return _examine_npy(head, stream, budget)
+    if head.startswith(_HDF5):
+        return _examine_hdf5(stream)
     if _GGUF.match(head):
         return Sighting("gguf")
     if _SAFETENSORS.match(head) and _SAFETENSORS_KEY.search(head):
         return Sighting("safetensors")
-    if head.startswith(b"\x08") and _is_onnx(stream):
+    if head.startswith(_ONNX_FIRST_TAG) and _is_onnx(stream):
         return Sighting("onnx")
     return None
 
 
 def is_keras_archive(names: Collection[str]) -> bool:
-    return KERAS_CONFIG in names and ("model.weights.h5" in names or "model.weights.npz" in names)
+    """Return whether a zip that has members with these names is a Keras model."""
+    return KERAS_CONFIG in names and any(weights in names for weights in KERAS_WEIGHTS)
 
 
-def keras(config: BinaryIO) -> Sighting:
-    """A Keras model, rated by the stream that holds its layers' configuration."""
-    if _holds(config, _KERAS_LAMBDA):
-        return Sighting("keras", risk="dangerous", reason=_LAMBDA_REASON)
+def examine_keras_config(config: BinaryIO) -> Sighting:
+    """Rate a Keras model by the stream that describes its layers."""
+    if _contains(config, _KERAS_LAMBDA):
+        return Sighting("keras", risk="dangerous", reason="it has a Lambda layer, which is Python bytecode")
     return Sighting("keras")
 
 
-def _keras_hdf5(stream: BinaryIO) -> Sighting | None:
-    return replace(keras(stream), format="keras-h5") if _holds(stream, _KERAS_MARK) else None
+def _examine_hdf5(stream: BinaryIO) -> Sighting | None:
+    """Rate an HDF5 file if Keras wrote it. The file's bytes are only searched, and its structure is not parsed."""
+    if not _contains(stream, _KERAS_ATTRIBUTE):
+        return None
+    return replace(examine_keras_config(stream), format="keras-h5")
 
 
-def _holds(stream: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
+def _contains(stream: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
+    """Search a whole stream, in pieces that overlap so that a match can span two of them."""
     stream.seek(0)
-    tail = b""
+    overlap = b""
     while piece := stream.read(1 << 20):
-        if pattern.search(tail + piece):
+        if pattern.search(overlap + piece):
             return True
-        tail = piece[-64:]
+        overlap = piece[-_SEARCH_OVERLAP_BYTES:]
     return False
 
 
-def _npy(head: bytes, stream: BinaryIO, budget: Budget) -> Sighting | None:
-    """The header is Python, with many ways to say `object`. Unless it plainly says otherwise, the data is examined."""
-    start = 10 if head[6:7] == b"\x01" else 12
-    size = int.from_bytes(head[8:start], "little")
+def _examine_npy(head: bytes, stream: BinaryIO, budget: ScanBudget) -> Sighting | None:
+    """Rate an array of Python objects, whose data is a pickle. Return None for any other array.
+
+    A header has many ways to spell the object dtype. So the data is tried as a pickle unless the header is just what
+    numpy writes for a plain array.
+    """
+    header_start = 10 if head[6:7] == b"\x01" else 12  # The length has two bytes in version 1, and four after that.
+    size = int.from_bytes(head[8:header_start], "little")
     if size > limits.MAX_ARRAY_HEADER_BYTES:
         return incomplete("npy", f"its header is over the limit of {limits.MAX_ARRAY_HEADER_BYTES:,} bytes")
-    stream.seek(start)
+    stream.seek(header_start)
     header = stream.read(size)
-    if _PLAIN_ARRAY.fullmatch(header):
+    if _NPY_PLAIN_HEADER.fullmatch(header):
         return None
     if sighting := examine_pickle(stream, budget):
         return replace(sighting, format="npy-object")
-    if _OBJECT_FIELD.search(header.replace(b"('O',", b"")):  # a field may well be named O
+    if _NPY_OBJECT_TYPE.search(header.replace(b"('O',", b"")):  # `('O',` starts a field that is merely named O.
         return replace(incomplete("npy-object", "its objects cannot be read"), pickle=True)
     return None
 
 
 def _is_onnx(stream: BinaryIO) -> bool:
-    """Protocol buffers have no signature: every top-level field must be one of ModelProto's, up to the very end."""
+    """Return whether the whole stream is a series of ModelProto's fields, including a graph and an operator set.
+
+    Protocol buffers have no signature. Each field is a tag, which holds its number and its wire type, and then a
+    varint. That varint is either the field's value or the length of the bytes that follow.
+    """
     stream.seek(0)
     seen: set[int] = set()
     for _ in range(_ONNX_MAX_FIELDS):
-        if (key := _varint(stream)) is None:
+        tag = _read_varint(stream)
+        if tag is None:
             return {_ONNX_GRAPH, _ONNX_OPSET} <= seen
-        if _ONNX_FIELDS.get(key >> 3) != key & 7 or (value := _varint(stream)) is None or value >> 60:
+        number, wire_type = tag >> 3, tag & 7
+        if _ONNX_FIELDS.get(number) != wire_type:
             return False
-        seen.add(key >> 3)
-        if key & 7 == _SIZED and value:
+        value = _read_varint(stream)
+        if value is None or value >= 1 << 60:
+            return False
+        seen.add(number)
+        if wire_type == _LENGTH_PREFIXED and value:
             stream.seek(value - 1, io.SEEK_CUR)
             if not stream.read(1):
                 return False
     return False
 
 
-def _varint(stream: BinaryIO) -> int | None:
+def _read_varint(stream: BinaryIO) -> int | None:
+    """Read an integer that is stored as seven bits to a byte. Return None if it is cut short or over ten bytes long."""
     value = 0
     for shift in range(0, 70, 7):
-        if not (byte := stream.read(1)):
+        byte = stream.read(1)
+        if not byte:
             break
         value |= (byte[0] & 0x7F) << shift
         if byte[0] < 0x80:

@@ -1,120 +1,130 @@
-"""Follows the unpickler's stack and memo through one pickle, to learn what it imports. It runs nothing.
+"""An abstract interpreter for pickles, which finds out what a pickle would import without running any of it.
 
-Only the few values that matter are kept: short strings, integers, imports, and what sizes a joblib array.
-Every other value is None.
+The unpickler is a stack machine. GLOBAL imports an object, such as `os.system`, and REDUCE calls it, which is how a
+pickle runs code. Listing the GLOBAL opcodes is not enough: STACK_GLOBAL takes its module and name from the stack, and
+they may have reached it through the memo or any series of pushes and pops. So this module models the stack and the
+memo (`memo.py`) through every instruction.
+
+Only the values that can matter are modelled: short strings, integers, imports, short tuples, and the objects that give
+the length of a joblib array (`joblib_arrays.py`). Every other value is None, which means unknown.
+
+Opcodes that take any number of values, such as TUPLE, use marks. MARK records the stack's height, and the opcode
+takes everything above the latest mark.
 """
 
 import pickletools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from envbuild_attest.scan.models import joblib_arrays as arrays
+from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
 from envbuild_attest.scan.models.denylist import UNRESOLVED
-from envbuild_attest.scan.models.opcodes import OPCODES, Argument, Broken, OpcodeReader
-from envbuild_attest.scan.models.sighting import Budget, OverLimit
+from envbuild_attest.scan.models.joblib_arrays import (
+    WRAPPER_CLASS,
+    ArrayDtype,
+    ArrayLayout,
+    ArrayWrapper,
+    WrapperState,
+    consume_wrapper,
+)
+from envbuild_attest.scan.models.memo import PickleMemo, UnknownMemo
+from envbuild_attest.scan.models.opcodes import OPCODES, Argument, BrokenPickleError, OpcodeReader
 from envbuild_core import limits
 
-_KEPT_DEPTH = 30_000
-_KEPT_TUPLE = 32
+# To bound memory, a value that is higher on the stack than this, or a tuple that is longer than this, is unknown.
+_MAX_MODELLED_HEIGHT = 30_000
+_MAX_MODELLED_TUPLE = 32
+_HIGHEST_PROTOCOL = 5
+
+# BUILD is both a call and a mutation, because it sets an object's state by calling its `__setstate__`.
 _CALLS = frozenset({"REDUCE", "INST", "OBJ", "NEWOBJ", "NEWOBJ_EX", "BUILD"})
-_CHANGES = frozenset({"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD", "READONLY_BUFFER"})
+_MUTATIONS = frozenset({"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD", "READONLY_BUFFER"})
 _TUPLES = frozenset({"EMPTY_TUPLE", "TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"})
 _PUTS = frozenset({"PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"})
 _GETS = frozenset({"GET", "BINGET", "LONG_BINGET"})
-
-
-class Import(NamedTuple):
-    module: str
-    name: str
-
-
-def _operands(opcode: pickletools.OpcodeInfo) -> tuple[int, bool]:
-    """How many values an opcode takes from the stack, and whether it first takes all those above the last mark."""
-    before = opcode.stack_before
-    return (before.index(pickletools.markobject), True) if pickletools.markobject in before else (len(before), False)
-
-
-_OPERANDS = {opcode.name: _operands(opcode) for opcode in OPCODES.values()}
+# The opcodes that push their own argument. Those that are subtracted push something that their argument refers to.
 _LITERALS = frozenset(
     opcode.name for opcode in OPCODES.values() if opcode.arg and opcode.stack_after and not opcode.stack_before
 ) - {*_GETS, "GLOBAL", "EXT1", "EXT2", "EXT4"}
 
 
-class _Memo:
-    """MEMOIZE takes the number of keys as its key, so keys are counted exactly: as one run, and any others."""
-
-    def __init__(self) -> None:
-        self.run = range(0)
-        self._others: set[int] = set()
-        self.values: dict[int, object] = {}
-        self.needed = set(arrays.WRAPPER_KEYS)
-
-    def put(self, key: int | None, value: object) -> None:
-        key = len(self.run) + len(self._others) if key is None else key
-        if key == self.run.stop or not self.run:
-            self.run = range(self.run.start if self.run else key, key + 1)
-            self._others.discard(key)
-        elif key not in self.run:
-            self._others.add(key)
-        if value is None or type(value) is int or (type(value) is tuple and value):
-            self.values.pop(key, None)
-        else:
-            self.values[key] = value
-        if len(self.values) + len(self._others) > limits.MAX_PICKLE_MEMO:
-            self.values = {k: v for k, v in self.values.items() if self._matters(v)}
-            if len(self.values) + len(self._others) > limits.MAX_PICKLE_MEMO // 2:
-                raise OverLimit(f"its memo is over the limit of {limits.MAX_PICKLE_MEMO:,} entries")
-
-    def _matters(self, value: object) -> bool:
-        if isinstance(value, str):
-            return value in self.needed
-        return not (isinstance(value, arrays.Wrapper | arrays.State) and value.spent)
+def _stack_effect(opcode: pickletools.OpcodeInfo) -> tuple[int, bool]:
+    """Return how many values an opcode always pops, and whether it also pops a mark and all the values above it."""
+    before = opcode.stack_before
+    if pickletools.markobject in before:
+        return before.index(pickletools.markobject), True
+    return len(before), False
 
 
-class PickleMachine:
-    """`on_array` is called where joblib would read an array's bytes, with their layout if that is certain."""
+_STACK_EFFECTS = {opcode.name: _stack_effect(opcode) for opcode in OPCODES.values()}
+
+
+class PickleImport(NamedTuple):
+    """An object that a pickle imports. A part that is not known is `UNRESOLVED`."""
+
+    module: str
+    name: str
+
+
+class PickleInterpreter:
+    """Interprets one pickle, and adds what it imports to the caller's set `imports`.
+
+    `on_array` is called at each point where joblib would read an array's bytes, and must move the reader past them. It
+    gets the array's layout, or None if that is not certain. Without it, the pickle is read as `pickle.load` reads it.
+
+    The attributes stay valid when `run` raises. `pickles.py` uses them to tell a pickle from other data.
+    """
 
     def __init__(
         self,
         reader: OpcodeReader,
-        budget: Budget,
-        imports: set[Import],
-        on_array: Callable[[arrays.Layout | None], None] | None = None,
+        budget: ScanBudget,
+        imports: set[PickleImport],
+        on_array: Callable[[ArrayLayout | None], None] | None = None,
     ) -> None:
-        self._reader, self._budget, self._imports, self._on_array = reader, budget, imports, on_array
+        self._reader = reader
+        self._budget = budget
+        self._imports = imports
+        self._on_array = on_array
         self._stack: list[object] = []
         self._marks: list[int] = []
-        self._memo = _Memo()
-        self.declared: int | None = None
-        """The protocol that its first opcode states."""
-        self.protocol = 0
+        self._memo = PickleMemo()
+        self._has_imported = False
+        self.declared_protocol: int | None = None
+        """The protocol that the first opcode states. Pickles of protocols 0 and 1 state none."""
+        self.needed_protocol = 0
+        """The oldest protocol that has all the opcodes seen so far."""
         self.framed = False
-        self.imported = False
-        self.acted = False
-        """Whether it has used an import."""
+        """Whether a FRAME opcode was seen."""
+        self.used_import = False
+        """Whether the pickle made any call after an import, or modified an imported object."""
         self.finished = False
+        """Whether STOP was reached."""
 
     @property
     def memoized(self) -> int:
-        """How many values it has remembered under the consecutive keys that a real pickler uses."""
-        return len(self._memo.run) if self._memo.run.start < 2 else 0
+        """The number of memo keys that count up from 0 or 1, as those of a real pickler do."""
+        keys = self._memo.consecutive_keys
+        return len(keys) if keys.start < 2 else 0
 
     @property
     def balanced(self) -> bool:
+        """Whether the pickle reached STOP and left nothing on the stack, as one from a real pickler does."""
         return self.finished and not self._stack and not self._marks
 
     def run(self) -> None:
+        """Interpret instructions up to STOP, or raise `BrokenPickleError` or `OverLimitError`."""
+        # This loop runs millions of times for a large pickle, so it handles the commonest opcodes inline.
         stack, first = self._stack, True
         while not self.finished:
             opcode, argument = self._reader.next()
             name = opcode.name
             self._budget.opcodes -= 1
             if self._budget.opcodes < 0 or len(stack) + len(self._marks) > limits.MAX_PICKLE_STACK:
-                raise OverLimit("it has more opcodes or a deeper stack than the limit")
-            if opcode.proto > self.protocol:
-                self.protocol = opcode.proto
+                raise OverLimitError("it has more opcodes or a deeper stack than the limit")
+            if opcode.proto > self.needed_protocol:
+                self.needed_protocol = opcode.proto
             if name in _LITERALS:
-                stack.append(argument if len(stack) < _KEPT_DEPTH else None)
+                stack.append(argument if len(stack) < _MAX_MODELLED_HEIGHT else None)
             elif name in _PUTS:
                 self._put(name, argument)
             elif name in _GETS:
@@ -122,107 +132,108 @@ class PickleMachine:
             elif name == "MARK":
                 self._marks.append(len(stack))
             elif name == "PROTO" and isinstance(argument, int):
-                if argument > 5:
-                    raise Broken("it has an unknown protocol")
-                self.declared = argument if first else self.declared
+                if argument > _HIGHEST_PROTOCOL:
+                    raise BrokenPickleError("it has an unknown protocol")
+                if first:
+                    self.declared_protocol = argument
             elif name == "FRAME":
                 self.framed = True
             elif name == "POP" and self._marks and self._marks[-1] == len(stack):
-                self._marks.pop()
+                self._marks.pop()  # With no value above the latest mark, POP removes the mark.
             else:
-                self._apply(name, argument, self._take(*_OPERANDS[name]))
+                self._apply(name, argument, self._pop(*_STACK_EFFECTS[name]))
             first = False
 
     def _put(self, name: str, key: Argument) -> None:
+        """Store the top of the stack in the memo."""
         if not self._stack:
-            raise Broken("its stack runs empty")
-        if name == "MEMOIZE" or isinstance(key, int):
-            self._memo.put(key if isinstance(key, int) else None, self._stack[-1])
-        else:  # a key that cannot be told here may have replaced any value, and shifts those that follow
-            self._memo = _Forgetful()
+            raise BrokenPickleError("its stack runs empty")
+        if isinstance(key, int):
+            self._memo.put(key, self._stack[-1])
+        elif name == "MEMOIZE":
+            self._memo.put(None, self._stack[-1])
+        else:
+            self._memo = UnknownMemo()
 
-    def _take(self, count: int, marked: bool) -> list[object]:
-        if marked and not self._marks:
-            raise Broken("it lacks a mark")
-        start = (self._marks.pop() if marked else len(self._stack)) - count
-        if start < (self._marks[-1] if self._marks else 0):
-            raise Broken("its stack runs empty")
-        taken = self._stack[start:]
+    def _pop(self, count: int, to_mark: bool) -> list[object]:
+        """Pop `count` values, or with `to_mark`, the values above the latest mark and `count` more below it."""
+        if to_mark and not self._marks:
+            raise BrokenPickleError("it lacks a mark")
+        start = (self._marks.pop() if to_mark else len(self._stack)) - count
+        if start < (self._marks[-1] if self._marks else 0):  # The unpickler cannot reach below a mark that remains.
+            raise BrokenPickleError("its stack runs empty")
+        operands = self._stack[start:]
         del self._stack[start:]
-        return taken
+        return operands
 
-    def _apply(self, name: str, argument: Argument, taken: list[object]) -> None:
+    def _apply(self, name: str, argument: Argument, operands: list[object]) -> None:
+        """Push the result of an opcode whose operands have been popped."""
         result: object = None
-        if isinstance(argument, tuple):
+        if isinstance(argument, tuple):  # GLOBAL only imports. INST also calls what it imports.
             result = self._import(*argument)
-            taken = [result, *taken]
+            operands = [result, *operands]
         elif name == "STACK_GLOBAL":
-            result = self._import(*taken)
-        if self.imported and (name in _CALLS or (name in _CHANGES and type(taken[0]) is Import)):
-            self.acted = True
+            result = self._import(*operands)
+        if self._has_imported and (name in _CALLS or (name in _MUTATIONS and type(operands[0]) is PickleImport)):
+            self.used_import = True
 
         if name in ("STOP", "POP", "POP_MARK"):
             self.finished = name == "STOP"
             return
         if name == "DUP":
-            self._stack.append(result := taken[0])
-        elif name in _TUPLES and len(taken) <= _KEPT_TUPLE:
+            result = operands[0]
+            self._stack.append(result)
+        elif name in _TUPLES and len(operands) <= _MAX_MODELLED_TUPLE:
+            # Tuples matter only for joblib's arrays: shapes, a dtype's state, and a call's first argument.
             result = tuple(
-                v if type(v) in (int, Import) or (type(v) is str and n == 0) else None for n, v in enumerate(taken)
+                value if type(value) in (int, PickleImport) or (type(value) is str and position == 0) else None
+                for position, value in enumerate(operands)
             )
         elif name in ("EMPTY_DICT", "DICT"):
-            if self._stack and isinstance(self._stack[-1], arrays.Wrapper):
-                result = _set_items(arrays.State(), taken)
-        elif name in _CHANGES:
-            result = self._change(name, taken[0], taken[1:])
+            # A dictionary that is built directly above a wrapper is about to become its attributes.
+            if self._stack and isinstance(self._stack[-1], ArrayWrapper):
+                result = WrapperState()
+                result.set_items(operands)
+        elif name in _MUTATIONS:
+            result = self._mutate(name, operands[0], operands[1:])
         elif name in _CALLS:
-            result = _call(name, taken)
-        self._stack.append(result if len(self._stack) < _KEPT_DEPTH else None)
+            result = _call_result(name, operands)
+        self._stack.append(result if len(self._stack) < _MAX_MODELLED_HEIGHT else None)
 
-    def _import(self, module: object = None, name: object = None) -> Import:
-        found = Import(*(part if isinstance(part, str) else UNRESOLVED for part in (module, name)))
+    def _import(self, module: object = None, name: object = None) -> PickleImport:
+        """Record an import, and return the value that stands for the imported object."""
+        found = PickleImport(*(part if isinstance(part, str) else UNRESOLVED for part in (module, name)))
         self._imports.add(found)
-        self._memo.needed.update(found)
-        self.imported = True
+        self._memo.needed_strings.update(found)
+        self._has_imported = True
         if len(self._imports) > limits.MAX_PICKLE_IMPORTS:
-            raise OverLimit(f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
+            raise OverLimitError(f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
         return found
 
-    def _change(self, name: str, target: object, values: list[object]) -> object:
-        if isinstance(target, arrays.State) and name.startswith("SETITEM"):
-            return _set_items(target, values)
-        if name == "BUILD" and isinstance(target, arrays.Dtype):
+    def _mutate(self, name: str, target: object, values: list[object]) -> object:
+        """Apply an opcode that modifies `target`, and return the value that goes back on the stack."""
+        if isinstance(target, WrapperState) and name.startswith("SETITEM"):
+            target.set_items(values)
+        elif name == "BUILD" and isinstance(target, ArrayDtype):
             target.state = values[0]
-        elif name == "BUILD" and isinstance(target, arrays.Wrapper):
+        elif name == "BUILD" and isinstance(target, ArrayWrapper):
             if self._on_array:
-                self._on_array(arrays.spend(target, values[0]))
-            return None
+                self._on_array(consume_wrapper(target, values[0]))
+            return None  # joblib replaces the wrapper with the array.
         return target
 
 
-class _Forgetful(_Memo):
-    def put(self, key: int | None, value: object) -> None:
-        """Keeps nothing, so that every name taken from it counts as unresolved."""
-
-
-def _set_items(state: arrays.State, items: list[object]) -> arrays.State:
-    for key, value in zip(items[::2], items[1::2], strict=False):
-        if not isinstance(key, str):
-            state.certain = False
-        elif key in arrays.WRAPPER_KEYS:
-            state.values[key] = None if isinstance(value, arrays.State) else value
-    return state
-
-
-def _call(opcode: str, taken: list[object]) -> object:
-    callee, arguments = (*taken, None, None)[:2]
-    if not isinstance(callee, Import):
+def _call_result(opcode: str, operands: list[object]) -> object:
+    """Return the stand-in for what a call creates, which is unknown unless it is a dtype or an array's wrapper."""
+    callee, arguments = (*operands, None, None)[:2]  # An operand that is missing is unknown.
+    if not isinstance(callee, PickleImport):
         return None
     first = arguments[0] if opcode == "REDUCE" and type(arguments) is tuple and arguments else None
     if callee == ("numpy", "dtype"):
-        return arrays.Dtype(first)
-    if callee.name.endswith(arrays.WRAPPER):
-        return arrays.Wrapper(plain=opcode == "NEWOBJ")
-    if callee.name == "_reconstructor" and isinstance(first, Import) and first.name.endswith(arrays.WRAPPER):
-        return arrays.Wrapper(plain=True)
+        return ArrayDtype(first)
+    if callee.name.endswith(WRAPPER_CLASS):
+        return ArrayWrapper(blank=opcode == "NEWOBJ")
+    # Protocols 0 and 1 have no NEWOBJ. They create a blank object with `copyreg._reconstructor(cls, ...)`.
+    if callee.name == "_reconstructor" and isinstance(first, PickleImport) and first.name.endswith(WRAPPER_CLASS):
+        return ArrayWrapper(blank=True)
     return None

@@ -1,7 +1,12 @@
-"""Reads a pickle's opcodes in bounded memory, from the table in `pickletools`.
+"""Splits a pickle into its instructions, in bounded memory.
 
-`pickletools.genops` holds each argument whole, and rejects some that the real unpickler takes, after which a
-payload would go unseen. This reader is never stricter than the unpickler.
+A pickle is a program for a small stack machine. Each instruction is a one-byte opcode with at most one argument, and
+`pickletools` has a table of them. An argument has a fixed size, or ends at a newline, or starts with its own length.
+From protocol 4 on, instructions are grouped into frames: a FRAME opcode gives the number of bytes in the next group.
+
+`pickletools.genops` does the same job, but it is unsafe here. It holds each argument in memory, and an argument can be
+gigabytes of weights. It also rejects some arguments that the real unpickler accepts, so a payload placed after one
+would go unseen. This reader must never be stricter than the unpickler.
 """
 
 import codecs
@@ -12,7 +17,9 @@ from typing import BinaryIO
 from envbuild_core import limits
 
 OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+"""The description of each opcode, by its byte."""
 
+# `pickletools` gives a length-prefixed argument one of these negative sizes. The values are the sizes of the prefixes.
 _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
@@ -22,93 +29,114 @@ _LENGTH_BYTES = {
 _LINE_PIECE_BYTES = 1 << 16
 
 Argument = int | str | tuple[str | None, str | None] | None
+"""An opcode's argument. A pair is the module and the name that GLOBAL or INST imports.
+
+None stands for a value that cannot affect the rating, such as a float, bytes, or a string too long to be a name.
+"""
 
 
-class Broken(Exception):
-    """The unpickler would stop here, having run everything before."""
+class BrokenPickleError(Exception):
+    """The pickle cannot be followed any further. An unpickler would already have run every earlier instruction.
+
+    The message is stored in inventories as the reason, so do not reword one.
+    """
 
 
 class OpcodeReader:
-    """An argument is None when it is too long to be a name, or of a type that does not matter."""
+    """Reads instructions from a stream, starting at its current position."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._framed = 0
-        self.straddled = False
-        """Whether an opcode ran over the end of its frame, which unpicklers do not read alike."""
+        self._frame_left = 0
+        self.crossed_frame = False
+        """Whether an instruction or a new frame ran over the end of a frame. Unpicklers differ on what that means."""
 
     def next(self) -> tuple[pickletools.OpcodeInfo, Argument]:
+        """Return the next opcode and its argument."""
         code = self._stream.read(1)
         opcode = OPCODES.get(code)
         if opcode is None:
-            raise Broken("it has an invalid opcode" if code else "it is cut short")
-        self._framed -= self._framed > 0
+            raise BrokenPickleError("it has an invalid opcode" if code else "it is cut short")
+        if self._frame_left > 0:
+            self._frame_left -= 1
         if opcode.arg is None:
             return opcode, None
         kind, size = opcode.arg.name, opcode.arg.n
         if size >= 0:
             number = int.from_bytes(self.take(size), "little", signed=kind == "int4")
             if opcode.name == "FRAME":
-                self.straddled |= self._framed > 0
-                self._framed = number
+                if self._frame_left > 0:
+                    self.crossed_frame = True
+                self._frame_left = number
             return opcode, None if kind == "float8" else number
         if kind == "stringnl_noescape_pair":
-            return opcode, (_text(self._line(), "utf-8"), _text(self._line(), "utf-8"))
+            return opcode, (_decode(self._read_line(), "utf-8"), _decode(self._read_line(), "utf-8"))
         if size == pickletools.UP_TO_NEWLINE:
-            return opcode, _from_line(kind, self._line())
-        return opcode, self._counted(kind, int.from_bytes(self.take(_LENGTH_BYTES[size]), "little"))
+            return opcode, _parse_line(kind, self._read_line())
+        return opcode, self._read_sized(kind, int.from_bytes(self.take(_LENGTH_BYTES[size]), "little"))
 
     def take(self, size: int) -> bytes:
+        """Read exactly `size` bytes."""
         data = self._stream.read(size)
         if len(data) < size:
-            raise Broken("it is cut short")
-        if self._framed:
-            self._consume(size)
+            raise BrokenPickleError("it is cut short")
+        if self._frame_left:
+            self._advance_frame(size)
         return data
 
     def skip(self, size: int) -> None:
-        if size >= 1 << 60:
-            raise Broken("it is cut short")
+        """Move past exactly `size` bytes without holding them in memory."""
+        if size >= 1 << 60:  # No stream is this long, and the offset could overflow in `seek`.
+            raise BrokenPickleError("it is cut short")
         if size > 0:
+            # A seek past the end succeeds, so read the last byte to prove that it exists.
             self._stream.seek(size - 1, io.SEEK_CUR)
-            self._consume(size - 1)
+            self._advance_frame(size - 1)
             self.take(1)
 
-    def _consume(self, size: int) -> None:
-        self.straddled |= 0 < self._framed < size
-        self._framed = max(self._framed - size, 0)
+    def _advance_frame(self, size: int) -> None:
+        if 0 < self._frame_left < size:
+            self.crossed_frame = True
+        self._frame_left = max(self._frame_left - size, 0)
 
-    def _counted(self, kind: str, size: int) -> Argument:
+    def _read_sized(self, kind: str, size: int) -> Argument:
+        """Read the body of a length-prefixed argument: bytes, a long integer or a string."""
         if size > limits.MAX_PICKLE_NAME_BYTES or kind.startswith("byte"):
             self.skip(size)
             return None
         data = self.take(size)
         if kind.startswith("long"):
             return int.from_bytes(data, "little", signed=True) if size <= 8 else None
-        return _text(data, "utf-8")
+        return _decode(data, "utf-8")
 
-    def _line(self) -> bytes | None:
+    def _read_line(self) -> bytes | None:
+        """Read through the next newline. Return the line without it, or None if the line is too long to be a name."""
         first = piece = self._stream.readline(limits.MAX_PICKLE_NAME_BYTES)
-        self._consume(len(piece))
+        self._advance_frame(len(piece))
         while not piece.endswith(b"\n"):
-            if not (piece := self._stream.readline(_LINE_PIECE_BYTES)):
-                raise Broken("it is cut short")
-            self._consume(len(piece))
+            piece = self._stream.readline(_LINE_PIECE_BYTES)
+            if not piece:
+                raise BrokenPickleError("it is cut short")
+            self._advance_frame(len(piece))
         return first[:-1] if first.endswith(b"\n") else None
 
 
-def _from_line(kind: str, line: bytes | None) -> Argument:
+def _parse_line(kind: str, line: bytes | None) -> Argument:
+    """Parse an argument of protocol 0, which is a line of text. Return None unless its value is certain."""
     if line is None:
         return None
     if kind.startswith("decimalnl"):
+        # The unpickler is written in C and stops at a zero byte. Python 2 wrote an L after a long integer.
         digits = line.partition(b"\0")[0].removesuffix(b"L")
         return int(digits) if digits.isdigit() and len(digits) < 19 else None
     if kind == "stringnl":
         if len(line) < 2 or line[0] != line[-1] or line[0] not in b"'\"":
-            raise Broken("it has a string without quotes")
-        return None if b"\\" in line else _text(line[1:-1], "latin-1")
-    return _text(line, "raw-unicode-escape") if kind == "unicodestringnl" else None
+            raise BrokenPickleError("it has a string without quotes")
+        return None if b"\\" in line else _decode(line[1:-1], "latin-1")
+    if kind == "unicodestringnl":
+        return _decode(line, "raw-unicode-escape")
+    return None
 
 
-def _text(data: bytes | None, encoding: str) -> str | None:
+def _decode(data: bytes | None, encoding: str) -> str | None:
     return None if data is None else codecs.decode(data, encoding, "replace")

@@ -1,4 +1,4 @@
-"""What was seen in one file or stream, and how much more of it may be read."""
+"""The result of examining one file or stream for a model."""
 
 from dataclasses import dataclass
 
@@ -6,51 +6,41 @@ from envbuild_attest.scan.inventory import RISKS, Risk
 from envbuild_core import limits
 
 
+# Every `format` and `reason` in this package is stored in inventories, and every `format` is signed in SBOMs. These
+# texts are part of those formats, so do not reword them. That includes the messages of `OverLimitError`,
+# `BrokenPickleError` and `DamagedArchiveError`, which become reasons.
 @dataclass(frozen=True)
 class Sighting:
+    """A model or a pickle that was found in a stream, or the fact that the stream could not be read in full."""
+
     format: str
+    """Such as `onnx` or `pickle-4`. Containers are included, as in `tar.gz/pickle` or `joblib+zlib`."""
     pickle: bool = False
+    """Whether the stream is a pickle or holds one."""
     risk: Risk = "none"
     imports: frozenset[str] = frozenset()
+    """What its pickles import, as `module.name`."""
     reason: str = ""
+    """Why the risk is `dangerous` or `incomplete`. It is empty for the other risks."""
 
 
 def combine(first: Sighting | None, second: Sighting | None) -> Sighting | None:
-    """Both as one, under the format of the riskier."""
+    """Merge two sightings from the same file.
+
+    The result has the imports of both, and the format, risk and reason of the riskier one. `first` wins a tie.
+    """
     if first is None or second is None:
         return first or second
     worse = max(first, second, key=lambda sighting: RISKS.index(sighting.risk))
-    pickle, imports = first.pickle or second.pickle, first.imports
+    imports = first.imports
     if not second.imports <= imports:
         if len(imports) < limits.MAX_PICKLE_IMPORTS:
             imports |= second.imports
         elif worse.risk != "dangerous":
             worse = incomplete(worse.format, f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
-    return Sighting(worse.format, pickle, worse.risk, imports, worse.reason)
+    return Sighting(worse.format, first.pickle or second.pickle, worse.risk, imports, worse.reason)
 
 
 def incomplete(format: str, reason: object) -> Sighting:
+    """Return the sighting for a stream that could not be read in full. `reason` is a text or an exception."""
     return Sighting(format, risk="incomplete", reason=str(reason))
-
-
-class OverLimit(Exception):
-    """Ends the reading of a file, which is then incomplete."""
-
-
-class Budget:
-    """The work that one file may cost, with everything that is nested in it."""
-
-    def __init__(self, size: int) -> None:
-        self._unpacked = limits.MAX_UNPACKED_BYTES + limits.MAX_UNPACKED_RATIO * size
-        self._members = limits.MAX_ARCHIVE_MEMBERS
-        self.opcodes = limits.MAX_PICKLE_OPCODES + limits.MAX_PICKLE_OPCODE_RATIO * size
-
-    def unpack(self, size: int) -> None:
-        self._unpacked -= size
-        if self._unpacked < 0:
-            raise OverLimit("it unpacks to more than the limit")
-
-    def member(self) -> None:
-        self._members -= 1
-        if self._members < 0:
-            raise OverLimit(f"it has over {limits.MAX_ARCHIVE_MEMBERS:,} members")
