@@ -1,4 +1,4 @@
-"""Reads each file of a tree: its hashes, and whether it holds a model."""
+"""Reads the content of a tree's files, to hash each one and to examine it for a model."""
 
 import hashlib
 import os
@@ -17,24 +17,32 @@ _MAX_THREADS = 16
 
 
 class FileContent(NamedTuple):
-    """The hashes are hex, and empty for a file that could not be read."""
+    """What reading one file revealed."""
 
     sha256: str
+    """In hex. It is empty if the file could not be read."""
     md5: str
+    """In hex. It is empty unless it was asked for, to compare with dpkg's records."""
     model: Sighting | None = None
 
 
 def read_contents(tree: FileTree, files: Sequence[TreeEntry], with_md5: Container[str]) -> dict[str, FileContent]:
-    """Large files are hashed on other cores, which needs no interpreter lock, while this thread does the rest."""
+    """Read `files` and return the results by path. The paths in `with_md5` get an MD5 hash as well.
+
+    Hashing releases the GIL, so large files are hashed in a pool of threads, largest first. Meanwhile this thread
+    hashes the small files and examines every file for a model, which is Python code and would gain nothing there.
+    """
     contents = {}
-    stopped = Event()
+    stopped = Event()  # Set on the way out, so that an error or Ctrl-C does not wait for a large file to be hashed.
 
     def read(entry: TreeEntry, *, hashes: bool, model: bool) -> FileContent:
-        sha256, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False) if entry.path in with_md5 else None
+        sha256 = hashlib.sha256()
+        md5 = hashlib.md5(usedforsecurity=False) if entry.path in with_md5 else None
         try:
             with tree.open(entry.path) as file:
                 sighting = detect(file, entry.size) if model else None
                 file.seek(0)
+                # A read allocates all that it asks for, so ask for little from a small file.
                 while hashes and not stopped.is_set() and (data := file.read(min(entry.size + 1, _PIECE_BYTES))):
                     sha256.update(data)
                     if md5:

@@ -1,11 +1,11 @@
-"""What differs between two inventories."""
+"""Compares two inventories, for `envbuild diff` and for reporting what a sandbox has installed since it booted."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envbuild_attest.scan.inventory import File, Inventory, Model, Package
+from envbuild_attest.scan.inventory import File, Inventory, Package
 
 Kind = Literal["added", "changed", "removed"]
 KINDS: tuple[Kind, ...] = ("added", "changed", "removed")
@@ -13,22 +13,36 @@ KINDS: tuple[Kind, ...] = ("added", "changed", "removed")
 
 @dataclass(frozen=True)
 class Change:
+    """A package, a model or a file that was added, changed or removed."""
+
     name: str
-    """A package's name, or the path of a model or file."""
+    """A package's name, or the path of a model or a file."""
     before: Mapping[str, Any] | None
+    """Its details in the old inventory, or None if it was added."""
     after: Mapping[str, Any] | None
+    """Its details in the new inventory, or None if it was removed."""
 
     @property
     def kind(self) -> Kind:
-        return "added" if self.before is None else "removed" if self.after is None else "changed"
+        """Whether it was `added`, `changed` or `removed`."""
+        if self.before is None:
+            return "added"
+        if self.after is None:
+            return "removed"
+        return "changed"
 
     def to_json(self) -> dict[str, Any]:
-        """The thing as it is now, or last was. One that changed also has what it was, under `before`."""
-        return dict(self.after or self.before or {}) | ({"before": self.before} if self.kind == "changed" else {})
+        """Return its latest details. If it was changed, its earlier details are included under `before`."""
+        details = dict(self.after or self.before or {})
+        if self.kind == "changed":
+            details["before"] = self.before
+        return details
 
 
 @dataclass(frozen=True)
 class Difference:
+    """All the changes from one inventory to another. It is false if there are none."""
+
     packages: tuple[Change, ...]
     models: tuple[Change, ...]
     files: tuple[Change, ...]
@@ -37,6 +51,7 @@ class Difference:
         return bool(self.packages or self.models or self.files)
 
     def to_json(self) -> dict[str, dict[str, list[dict[str, Any]]]]:
+        """Return the changes under `packages`, `models` and `files`, each grouped by the kind of change."""
         groups = {"packages": self.packages, "models": self.models, "files": self.files}
         return {
             title: {kind: [change.to_json() for change in changes if change.kind == kind] for kind in KINDS}
@@ -45,58 +60,85 @@ class Difference:
 
 
 def difference(old: Inventory, new: Inventory) -> Difference:
-    models = [{path: _model(model, path) for model in side.models for path in model.paths} for side in (old, new)]
+    """Return the changes that lead from `old` to `new`."""
     return Difference(
         tuple(_package_changes(old, new)),
-        tuple(
-            Change(path, models[0].get(path), models[1].get(path))
-            for path in sorted(models[0] | models[1])
-            if models[0].get(path) != models[1].get(path)
-        ),
+        tuple(_model_changes(old, new)),
         tuple(sorted(_file_changes(old, new), key=lambda change: change.name)),
     )
 
 
 def _package_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
-    """A package can be installed in several versions. Those that are the same on both sides are paired first."""
-    sides: dict[tuple[str, str], tuple[list[Package], list[Package]]] = defaultdict(lambda: ([], []))
-    for side, inventory in enumerate((old, new)):
-        for package in inventory.packages:
-            sides[package.ecosystem, package.purl.partition("@")[0].partition("?")[0]][side].append(package)
-    for _, (before, after) in sorted(sides.items()):
-        same = set(map(_state, before)) & set(map(_state, after))
-        gone, come = ([package for package in side if _state(package) not in same] for side in (before, after))
-        for was in gone:
-            successor = min(come, key=lambda now: now.location != was.location, default=None)
-            if successor:
-                come.remove(successor)
-            yield Change(was.name, _package(was), _package(successor) if successor else None)
-        yield from (Change(now.name, None, _package(now)) for now in come)
+    """Yield the changes to packages, each of which can be installed in several versions and places.
+
+    Copies that are the same in both inventories are set aside first. Each remaining old copy is then paired with a new
+    one, in the same location if there is one. Those left over were removed or added.
+    """
+    old_copies, new_copies = _copies_by_package(old), _copies_by_package(new)
+    for key in sorted(old_copies | new_copies):
+        before, after = old_copies.get(key, []), new_copies.get(key, [])
+        unchanged = set(map(_fingerprint, before)) & set(map(_fingerprint, after))
+        removed = [package for package in before if _fingerprint(package) not in unchanged]
+        added = [package for package in after if _fingerprint(package) not in unchanged]
+        for package in removed:
+            if added:
+                successor = next((other for other in added if other.location == package.location), added[0])
+                added.remove(successor)
+                yield Change(package.name, _package_details(package), _package_details(successor))
+            else:
+                yield Change(package.name, _package_details(package), None)
+        for package in added:
+            yield Change(package.name, None, _package_details(package))
 
 
-def _state(package: Package) -> tuple[str, str]:
-    """The digest alone would count bytecode that Python wrote as a change to the package."""
-    return package.ref, package.digest if package.modified or package.ecosystem != "pypi" else ""
+def _copies_by_package(inventory: Inventory) -> dict[tuple[str, str], list[Package]]:
+    """Group packages by their ecosystem and their purl without its version and qualifiers."""
+    copies: dict[tuple[str, str], list[Package]] = defaultdict(list)
+    for package in inventory.packages:
+        copies[package.ecosystem, package.purl.partition("@")[0].partition("?")[0]].append(package)
+    return copies
+
+
+def _fingerprint(package: Package) -> tuple[str, str]:
+    """Return a value that is equal for two copies of a package unless one counts as a change from the other."""
+    if package.ecosystem == "pypi" and not package.modified:
+        # Importing a Python package writes bytecode files, which change its digest but not the package.
+        return package.ref, ""
+    return package.ref, package.digest
+
+
+def _model_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
+    before, after = _model_details_by_path(old), _model_details_by_path(new)
+    for path in sorted(before | after):
+        if before.get(path) != after.get(path):
+            yield Change(path, before.get(path), after.get(path))
 
 
 def _file_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
-    before = {file.path: file for file in old.files()}
-    for now in new.files():
-        was = before.pop(now.path, None)
-        if was is None or (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content):
-            yield Change(now.path, was and _file(was), _file(now))
-    yield from (Change(was.path, _file(was), None) for was in before.values())
+    unmatched = {file.path: file for file in old.files()}
+    for after in new.files():
+        before = unmatched.pop(after.path, None)
+        if before is None:
+            yield Change(after.path, None, _file_details(after))
+        elif (before.kind, before.mode, before.content) != (after.kind, after.mode, after.content):
+            yield Change(after.path, _file_details(before), _file_details(after))
+    for before in unmatched.values():
+        yield Change(before.path, _file_details(before), None)
 
 
-def _package(package: Package) -> dict[str, Any]:
+def _package_details(package: Package) -> dict[str, Any]:
     return {key: getattr(package, key) for key in ("name", "version", "ecosystem", "purl", "location", "modified")}
 
 
-def _model(model: Model, path: str) -> dict[str, Any]:
-    return {"path": path, **{key: getattr(model, key) for key in ("digest", "format", "pickle", "risk")}}
+def _model_details_by_path(inventory: Inventory) -> dict[str, dict[str, Any]]:
+    return {
+        path: {"path": path, "digest": model.digest, "format": model.format, "pickle": model.pickle, "risk": model.risk}
+        for model in inventory.models
+        for path in model.paths
+    }
 
 
-def _file(file: File) -> dict[str, Any]:
+def _file_details(file: File) -> dict[str, Any]:
     content = {"target": file.content} if file.kind == "symlink" else {"sha256": file.content or None}
-    owner = file.owner and file.owner.partition("#")[0]
-    return {"path": file.path, "mode": f"{file.mode:04o}", **content, "owner": owner}
+    owner_purl = None if file.owner is None else file.owner.partition("#")[0]
+    return {"path": file.path, "mode": f"{file.mode:04o}", **content, "owner": owner_purl}

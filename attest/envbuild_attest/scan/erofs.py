@@ -1,205 +1,196 @@
-"""Reads the plain, uncompressed EROFS that envbuild builds, with no mount.
+"""Reads the files in an image's root file system without mounting it. Read `erofs_format.py` first for the format.
 
-The scan is only worth something if the guest's kernel sees the same files. So whatever the kernel might read
-differently, or whatever this reader would have to pass over, is malformed.
+A scan means something only if the guest's kernel sees the same files as this reader. A crafted image could otherwise
+show one tree to the scanner and another to the guest, which is known as a parser differential. So the reader accepts
+only the plain, uncompressed EROFS that envbuild builds. It raises `MalformedError` for anything that the kernel might
+read differently, and for anything that it would have to skip.
 """
 
 import io
 import os
 import stat
-import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from envbuild_attest.scan.erofs_format import (
+    BLOCK,
+    COMPACT_INODE,
+    DIRENT_TYPES,
+    EXTENDED_FLAG,
+    EXTENDED_INODE,
+    INLINE_LAYOUT,
+    NID_BYTES,
+    PLAIN_LAYOUT,
+    malformed,
+    parse_dirents,
+    parse_superblock,
+)
 from envbuild_attest.scan.streams import Positioned
 from envbuild_attest.scan.tree import TreeEntry
 from envbuild_core import limits
-from envbuild_core.errors import MalformedError
-from envbuild_core.image.manifest import ROOTFS
 
-BLOCK = 4096
-
-_MAGIC = 0xE0F5E1E2
-_SUPERBLOCK_AT = 1024
-_SUPERBLOCK = struct.Struct("<IIIBBH20xII36xI44s")
-_CHECKSUM_FEATURE = 0x1
-_HARMLESS_FEATURES = 0x7  # the checksum, per-file times, and a filter for the xattrs that no file may have
-_PADDING_FEATURE = 0x1  # concerns only compressed files, and some versions of mkfs.erofs always set it
-
-_SLOT = 32
-_COMPACT = struct.Struct("<HHHHI4xI4xHH4x")
-_EXTENDED = struct.Struct("<HHH2xQI4xII12xI16x")
-_PLAIN, _INLINE = 0, 2
-_DIRENT = struct.Struct("<QHBx")
-_DIRENT_TYPES = {stat.S_IFREG: 1, stat.S_IFDIR: 2, stat.S_IFLNK: 7}
-_MAX_NAME_BYTES = 255
+_SMALL_FILE_BYTES = 16 * BLOCK
 
 
 class _Inode(NamedTuple):
+    """A file's attributes, and the places in the image that hold its content."""
+
     mode: int
     uid: int
     gid: int
     size: int
-    start: int
-    """Where the content starts in the image."""
-    split: int
-    """How much of it lies there. The rest is at `tail`, next to the inode."""
-    tail: int
+    body_offset: int
+    """Where the file's own blocks start."""
+    body_size: int
+    """How many bytes of the content are in those blocks. The rest is the inline tail."""
+    tail_offset: int
+    """Where the inline tail starts, which is directly after the inode."""
 
 
 class ErofsTree:
-    """The `FileTree` of the image behind a descriptor, which it only reads with `pread`."""
+    """The `FileTree` of the EROFS image that is open as the descriptor `fd`.
+
+    The descriptor is read only with `pread`, so threads can share it. The caller keeps it open, and closes it.
+    """
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._size = os.fstat(fd).st_size
-        self._nids: dict[str, int] = {}
-        first = self._read(0, BLOCK, "its first block")
-        magic, checksum, compatible, bits, slots, self._root, blocks, meta, incompatible, rest = (
-            _SUPERBLOCK.unpack_from(first, _SUPERBLOCK_AT)
-        )
-        if magic != _MAGIC:
-            raise _malformed("it is not an EROFS file system")
-        if 1 << bits != BLOCK:
-            raise _malformed(f"its blocks are not of {BLOCK} bytes")
-        if compatible & ~_HARMLESS_FEATURES or incompatible & ~_PADDING_FEATURE or slots or any(rest):
-            raise _malformed("it uses EROFS features that envbuild does not read")
-        if compatible & _CHECKSUM_FEATURE and checksum != _checksum(first[_SUPERBLOCK_AT:]):
-            raise _malformed("its superblock has a wrong checksum")
-        if blocks * BLOCK > self._size:
-            raise _malformed("it is cut short")
-        self._size, self._meta = blocks * BLOCK, meta * BLOCK
+        self._file_nids: dict[str, int] = {}
+        superblock = parse_superblock(self._read(0, BLOCK, "its first block"))
+        if superblock.size > self._size:
+            raise malformed("it is cut short")
+        self._size = superblock.size
+        self._root_nid = superblock.root_nid
+        self._inodes_offset = superblock.inodes_offset
 
     def entries(self) -> Iterator[TreeEntry]:
-        folders: set[int] = set()
-        pending = [("/", self._root, self._root, _DIRENT_TYPES[stat.S_IFDIR])]
+        """Yield every entry, depth first and in order of name, and check each one on the way."""
+        seen_folders: set[int] = set()
+        # Each item is a path, its nid, its parent's nid, and the file type that the parent's dirent gives it.
+        pending = [("/", self._root_nid, self._root_nid, DIRENT_TYPES[stat.S_IFDIR])]
         count = path_bytes = content_bytes = 0
         while pending:
-            path, nid, parent, declared = pending.pop()
+            path, nid, parent_nid, dirent_type = pending.pop()
             inode = self._inode(nid, path)
-            if _DIRENT_TYPES[stat.S_IFMT(inode.mode)] != declared:
-                raise _malformed(f"{path} is not of the type that its folder gives")
+            if DIRENT_TYPES[stat.S_IFMT(inode.mode)] != dirent_type:
+                raise malformed(f"{path} is not of the type that its folder gives")
+            # Files can share blocks, as hard links do, so a small image could hold an unbounded amount to hash.
             content_bytes += inode.size
             if content_bytes > self._size + limits.MAX_LINKED_BYTES:
-                raise _malformed(f"its files share more than the limit of {limits.MAX_LINKED_BYTES:,} bytes")
+                raise malformed(f"its files share more than the limit of {limits.MAX_LINKED_BYTES:,} bytes")
             yield self._entry(path, nid, inode)
             if not stat.S_ISDIR(inode.mode):
                 continue
-            if nid in folders:
-                raise _malformed(f"the folder {path} is linked twice")
-            folders.add(nid)
-            prefix, children = os.path.join(path, "").encode(errors="surrogateescape"), []
-            for name, child, kind in self._children(path, inode, {b".": nid, b"..": parent}):
+
+            if nid in seen_folders:  # This also rules out a cycle.
+                raise malformed(f"the folder {path} is linked twice")
+            seen_folders.add(nid)
+            prefix = os.path.join(path, "").encode(errors="surrogateescape")
+            children = []
+            for name, child_nid, child_type in self._children(path, inode, nid, parent_nid):
                 count += 1
                 path_bytes += len(prefix) + len(name)
                 if len(prefix) + len(name) > limits.MAX_PATH_BYTES:
-                    raise _malformed(f"a path in {path[:80]} is over the limit of {limits.MAX_PATH_BYTES:,} bytes")
+                    raise malformed(f"a path in {path[:80]} is over the limit of {limits.MAX_PATH_BYTES:,} bytes")
                 if count > limits.MAX_TREE_ENTRIES or path_bytes > limits.MAX_TREE_PATH_BYTES:
-                    raise _malformed("it is over the limit on the number of files or the length of their paths")
-                children.append(((prefix + name).decode(errors="surrogateescape"), child, nid, kind))
+                    raise malformed("it is over the limit on the number of files or the length of their paths")
+                children.append(((prefix + name).decode(errors="surrogateescape"), child_nid, nid, child_type))
             pending += reversed(children)
 
     def open(self, path: str) -> BinaryIO:
-        inode = self._inode(self._nids[path], path)
-        if inode.size <= 16 * BLOCK:
+        """Return a seekable reader of a regular file, which `entries` must already have yielded."""
+        inode = self._inode(self._file_nids[path], path)
+        if inode.size <= _SMALL_FILE_BYTES:
             return io.BytesIO(self._content(inode, 0, inode.size))
-        return io.BufferedReader(Positioned(lambda at, size: self._content(inode, at, size), inode.size))
+        return io.BufferedReader(Positioned(lambda offset, size: self._content(inode, offset, size), inode.size))
 
     def _entry(self, path: str, nid: int, inode: _Inode) -> TreeEntry:
+        """Return the entry for an inode. For a regular file, also remember the nid for `open`."""
         mode = stat.S_IMODE(inode.mode)
         if stat.S_ISDIR(inode.mode):
             return TreeEntry(path, "dir", mode, inode.uid, inode.gid, 0)
         if mode & (stat.S_ISUID | stat.S_ISGID):
-            raise _malformed(f"{path} is setuid or setgid")
+            raise malformed(f"{path} is setuid or setgid")
         if stat.S_ISREG(inode.mode):
-            self._nids[path] = nid
+            self._file_nids[path] = nid
             return TreeEntry(path, "file", mode, inode.uid, inode.gid, inode.size)
+        # The kernel would end a link's target at a zero byte.
         if not 0 < inode.size <= limits.MAX_PATH_BYTES or b"\0" in (target := self._content(inode, 0, inode.size)):
-            raise _malformed(f"the link {path} has an invalid target")
+            raise malformed(f"the link {path} has an invalid target")
         return TreeEntry(
             path, "symlink", mode, inode.uid, inode.gid, inode.size, target.decode(errors="surrogateescape")
         )
 
     def _inode(self, nid: int, path: str) -> _Inode:
-        at = self._meta + nid * _SLOT
-        raw = self._read(at, _COMPACT.size, path)
-        if raw[0] & 1:
-            raw = self._read(at, _EXTENDED.size, path)
-            form, xattrs, mode, size, block, uid, gid, links = _EXTENDED.unpack(raw)
+        """Read and check an inode. `path` is only for messages."""
+        offset = self._inodes_offset + nid * NID_BYTES
+        raw = self._read(offset, COMPACT_INODE.size, path)
+        if raw[0] & EXTENDED_FLAG:
+            raw = self._read(offset, EXTENDED_INODE.size, path)
+            format, xattrs, mode, size, first_block, uid, gid, links = EXTENDED_INODE.unpack(raw)
         else:
-            form, xattrs, mode, links, size, block, uid, gid = _COMPACT.unpack(raw)
-        layout = form >> 1
-        if layout not in (_PLAIN, _INLINE):
-            raise _malformed(f"{path} is compressed, chunked or of an unknown layout")
+            format, xattrs, mode, links, size, first_block, uid, gid = COMPACT_INODE.unpack(raw)
+        layout = format >> 1
+        if layout not in (PLAIN_LAYOUT, INLINE_LAYOUT):
+            raise malformed(f"{path} is compressed, chunked or of an unknown layout")
+        # The guest mounts the root under overlayfs, where an extended attribute or a whiteout (a special device file)
+        # can hide or redirect a path. An extended attribute can also give a program capabilities.
         if xattrs:
-            raise _malformed(f"{path} has extended attributes")
-        if stat.S_IFMT(mode) not in _DIRENT_TYPES:
-            raise _malformed(f"{path} is a device, whiteout, pipe or socket")
+            raise malformed(f"{path} has extended attributes")
+        if stat.S_IFMT(mode) not in DIRENT_TYPES:
+            raise malformed(f"{path} is a device, whiteout, pipe or socket")
         if not links:
-            raise _malformed(f"{path} has a link count of zero")
-        # For the kernel the whole last block is inline, even when the size is a multiple of the block's.
-        split = (size - 1) // BLOCK * BLOCK if layout == _INLINE and size else size
-        tail = at + len(raw)
-        if tail % BLOCK + size - split > BLOCK:
-            raise _malformed(f"the inline data of {path} crosses a block")
-        if (split and block * BLOCK + split > self._size) or tail + size - split > self._size:
-            raise _malformed(f"{path} lies outside the file system")
-        return _Inode(mode, uid, gid, size, block * BLOCK, split, tail)
+            raise malformed(f"{path} has a link count of zero")
 
-    def _children(self, path: str, inode: _Inode, dots: dict[bytes, int]) -> Iterator[tuple[bytes, int, int]]:
-        """The kernel finds a name by bisection, so a name out of order would be listed and yet not be found."""
+        # In the inline layout the kernel takes the last block as the tail, even when that block is full.
+        body_size = (size - 1) // BLOCK * BLOCK if layout == INLINE_LAYOUT and size else size
+        body_offset = first_block * BLOCK
+        tail_size = size - body_size
+        tail_offset = offset + len(raw)
+        if tail_offset % BLOCK + tail_size > BLOCK:
+            raise malformed(f"the inline data of {path} crosses a block")
+        if (body_size and body_offset + body_size > self._size) or tail_offset + tail_size > self._size:
+            raise malformed(f"{path} lies outside the file system")
+        return _Inode(mode, uid, gid, size, body_offset, body_size, tail_offset)
+
+    def _children(self, path: str, inode: _Inode, nid: int, parent_nid: int) -> Iterator[tuple[bytes, int, int]]:
+        """Yield the name, the nid and the file type of each entry in a folder, apart from `.` and `..`."""
+        missing_dots = {b".": nid, b"..": parent_nid}
         previous = b""
-        for at in range(0, inode.size, BLOCK):
-            for name, nid, kind in _dirents(self._content(inode, at, min(BLOCK, inode.size - at)), path):
+        for offset in range(0, inode.size, BLOCK):
+            block = self._content(inode, offset, min(BLOCK, inode.size - offset))
+            for name, child_nid, child_type in parse_dirents(block, path):
+                # The kernel finds a name by binary search, so it would list a name that is out of order but miss it.
                 if name <= previous:
-                    raise _malformed(f"the folder {path} has duplicate or unsorted entries")
+                    raise malformed(f"the folder {path} has duplicate or unsorted entries")
                 previous = name
-                if name not in dots:
-                    yield name, nid, kind
-                elif (nid, kind) != (dots.pop(name), _DIRENT_TYPES[stat.S_IFDIR]):
-                    raise _malformed(f"the folder {path} has a wrong `{name.decode()}`")
-        if dots:
-            raise _malformed(f"the folder {path} lacks `.` or `..`")
-        # A look-up reads the last name up to a zero byte, whatever the folder's size says.
-        if inode.split % BLOCK and self._read(inode.start + inode.split, 1, path) != b"\0":
-            raise _malformed(f"the last name in the folder {path} runs past its end")
+                if name not in missing_dots:
+                    yield name, child_nid, child_type
+                elif (child_nid, child_type) != (missing_dots.pop(name), DIRENT_TYPES[stat.S_IFDIR]):
+                    raise malformed(f"the folder {path} has a wrong `{name.decode()}`")
+        if missing_dots:
+            raise malformed(f"the folder {path} lacks `.` or `..`")
+        # When the kernel looks a name up, it reads a block's last name up to a zero byte, whatever the folder's size.
+        if inode.body_size % BLOCK and self._read(inode.body_offset + inode.body_size, 1, path) != b"\0":
+            raise malformed(f"the last name in the folder {path} runs past its end")
 
-    def _content(self, inode: _Inode, at: int, size: int) -> bytes:
-        """From `at`: all `size` bytes if they are few, or else at least some."""
-        head = min(size, inode.split - at)
-        if head <= 0:
-            return self._read(inode.tail + at - inode.split, size, "a file")
-        data = self._read(inode.start + at, head, "a file")
-        return data if head == size or head > 16 * BLOCK else data + self._read(inode.tail, size - head, "a file")
+    def _content(self, inode: _Inode, offset: int, size: int) -> bytes:
+        """Read `size` bytes of a file from `offset`. The range must lie within the file.
 
-    def _read(self, at: int, size: int, what: str) -> bytes:
-        if at + size > self._size or len(data := os.pread(self._fd, size, at)) != size:
-            raise _malformed(f"{what} lies outside the file system")
+        A read of up to `_SMALL_FILE_BYTES` is always complete. A larger one may stop at the end of the body, which
+        avoids copying a large buffer just to append the tail.
+        """
+        from_body = min(size, inode.body_size - offset)
+        if from_body <= 0:
+            return self._read(inode.tail_offset + offset - inode.body_size, size, "a file")
+        data = self._read(inode.body_offset + offset, from_body, "a file")
+        if from_body == size or from_body > _SMALL_FILE_BYTES:
+            return data
+        return data + self._read(inode.tail_offset, size - from_body, "a file")
+
+    def _read(self, offset: int, size: int, what: str) -> bytes:
+        """Read exactly `size` bytes of the image. `what` names them in the error if they are out of bounds."""
+        if offset + size > self._size or len(data := os.pread(self._fd, size, offset)) != size:
+            raise malformed(f"{what} lies outside the file system")
         return data
-
-
-def _dirents(block: bytes, path: str) -> Iterator[tuple[bytes, int, int]]:
-    names_at = int.from_bytes(block[8:10], "little")
-    if not 0 < names_at < len(block) or names_at % _DIRENT.size:
-        raise _malformed(f"the folder {path} is damaged")
-    records = list(_DIRENT.iter_unpack(block[:names_at]))
-    ends = [start for _, start, _ in records[1:]] + [len(block.rstrip(b"\0"))]
-    for (nid, start, kind), end in zip(records, ends, strict=True):
-        name = block[start:end]
-        if not 0 < end - start == len(name) <= _MAX_NAME_BYTES or b"/" in name or b"\0" in name:
-            raise _malformed(f"the folder {path} has an invalid name")
-        yield name, nid, kind
-
-
-def _checksum(data: bytes) -> int:
-    """CRC-32C without its last inversion, of the superblock's block with the checksum's own field zeroed."""
-    crc = 0xFFFFFFFF
-    for byte in data[:4] + bytes(4) + data[8:]:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc
-
-
-def _malformed(what: str) -> MalformedError:
-    return MalformedError(f"{ROOTFS} is malformed: {what}")

@@ -1,4 +1,4 @@
-"""The inventory of an image, from its own bytes."""
+"""Scans an image: its root file system, its kernel and its initrd."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,13 +13,18 @@ from envbuild_core.image.manifest import LAYER_TYPES, ROOTFS
 
 
 def scan_image(image: Image) -> Inventory:
-    """Nothing is parsed until the layers' digests and the verity tree hold. The caller checks the chunk hashes."""
+    """Return an image's inventory, derived from its own bytes.
+
+    The layers' digests and the verity tree are verified before anything is parsed. The caller must check the chunk
+    hashes, with `Image.check_chunks`.
+    """
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(check_layer, image, name) for name in LAYER_TYPES]
         try:
             check_verity(image)
         finally:
-            for job in jobs:  # a layer that differs from the manifest is the better reason
+            # A changed layer fails both checks. Its error replaces the verity error, because it names the cause.
+            for job in jobs:
                 job.result()
     index = TreeIndex(ErofsTree(image.fileno(ROOTFS)))
     return catalogue(index, boot_packages(index, read_system(index), image))

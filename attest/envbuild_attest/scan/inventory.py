@@ -1,4 +1,8 @@
-"""What a scan found. Admission loads one at every boot, so this module imports little and the files load lazily."""
+"""The result of a scan, the form in which it is cached, and the key under which it is cached.
+
+Admission loads an inventory at every boot. So this module imports little, and the long lists of files stay as bytes
+until something asks for them. The names and the order of these classes' fields are part of the stored format.
+"""
 
 import hashlib
 import json
@@ -8,19 +12,36 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import envbuild_core
 from envbuild_attest.scan.revision import REVISION
 from envbuild_core.errors import MalformedError, check_format
 
 FORMAT = 1
+"""The version of the format that `Inventory.to_bytes` writes."""
+
+# The modules of `envbuild_core` that the scanner imports. Their limits, paths and parsers can decide a scan's result,
+# so `cache_key` covers them. A test fails if the scanner imports a module that is missing here.
+_CORE_SOURCES = (
+    "digests.py",
+    "errors.py",
+    "guest_layout.py",
+    "image/folder.py",
+    "image/manifest.py",
+    "limits.py",
+    "parsing/documents.py",
+    "platform.py",
+)
+_UNPACK_BATCH_BYTES = 1 << 20
 
 Ecosystem = Literal["deb", "pypi", "npm", "nix", "generic"]
 Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
+"""The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
 
 
 @dataclass(frozen=True)
 class System:
-    """The operating system, as its `os-release` names it."""
+    """The operating system, from `ID`, `VERSION_ID` and `PRETTY_NAME` in its `os-release` file."""
 
     id: str
     version: str
@@ -29,14 +50,17 @@ class System:
 
 @dataclass(frozen=True)
 class Package:
+    """One installed copy of a package."""
+
     ecosystem: Ecosystem
     name: str
     version: str
     purl: str
+    """Its package URL, the standard identifier, such as `pkg:pypi/idna@3.6`."""
     location: str
-    """The path of the record that declares it, or the layer that holds it."""
+    """The path of the metadata that declares it, or the name of the boot layer that holds it."""
     source: str = ""
-    """For a Debian package, the source package that advisories name."""
+    """For a Debian package, the name of its source package, under which advisories are filed."""
     source_version: str = ""
     distro: str = ""
     """For a Debian package, its release, such as `debian-13`."""
@@ -50,20 +74,20 @@ class Package:
     provides: tuple[str, ...] = ()
     """The purls of the Python and npm packages that a Debian package installs, and that are not listed again."""
     digest: str = ""
-    """Over the paths and contents of its files."""
+    """A digest of the paths and the contents of its files."""
     file_count: int = 0
     modified: bool = False
-    """Whether some of its content differs from its own record."""
+    """Whether some of its content differs from what the package's own metadata records."""
 
     @property
     def ref(self) -> str:
-        """Unique in an inventory, in which one purl may be installed in several places."""
+        """An identifier that is unique in an inventory, even if one purl is installed in several places."""
         return f"{self.purl}#{self.location.lstrip('/')}"
 
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What the hub said of a model's repository when it was locked."""
+    """The model hub's metadata about a model's repository, as it was when the model was locked."""
 
     purl: str = ""
     repository: str = ""
@@ -79,57 +103,65 @@ class ModelCard:
 
 @dataclass(frozen=True)
 class Model:
-    """One content that holds a model or a pickle, at every path that has it."""
+    """A file that holds a model or a pickle, or that could not be examined in full. Identical copies count as one."""
 
     digest: str
     paths: tuple[str, ...]
     format: str
+    """Such as `onnx`, `pickle-4` or `tar.gz/pickle`."""
     pickle: bool
+    """Whether the file is a pickle or holds one."""
     risk: Risk
     imports: tuple[str, ...] = ()
+    """What its pickles import, as `module.name`."""
     reason: str = ""
-    """Why it is dangerous or incomplete."""
+    """Why the risk is `dangerous` or `incomplete`."""
     owner: str | None = None
     """The purl of the package that ships it. None if any copy is unowned or differs from its package's record."""
     card: ModelCard | None = None
 
 
 class File(NamedTuple):
-    """Anything in the tree but a folder."""
+    """An entry of the tree that is not a folder."""
 
     path: str
     kind: Literal["file", "symlink", "other"]
     mode: int
     content: str
-    """A file's hex SHA-256, or a link's target. Empty for what could not be read."""
+    """A file's hex SHA-256, or a link's target. It is empty if the entry could not be read."""
     md5: str = ""
-    """Only where dpkg records one."""
+    """The hex MD5, which is computed only if dpkg records one to compare it with."""
     owner: str | None = None
-    """A package's `ref`."""
+    """The `ref` of the package that owns it."""
     modified: bool = False
+    """Whether it differs from the hash that its owner records."""
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """Everything that a scan found in a tree."""
+
     tree_digest: str
-    """Over every path with its kind, mode, owner and content."""
+    """A digest of every path with its kind, mode, user, group and content."""
     system: System | None = None
     packages: tuple[Package, ...] = ()
     models: tuple[Model, ...] = ()
     stray: bytes = field(default=b"", repr=False)
-    """The files that no package accounts for, as `pack` writes them."""
+    """The files that `stray_files` yields, as `pack` serialises them."""
     accounted: bytes = field(default=b"", repr=False)
-    """All other files, likewise."""
+    """All the other files, in the same form."""
 
     def stray_files(self) -> Iterator[File]:
-        """The files that are unowned, unreadable, or not what their package recorded."""
+        """Yield the files that no package accounts for, because they are unowned, unreadable or modified."""
         return _unpack(self.stray)
 
     def files(self) -> Iterator[File]:
+        """Yield every file, starting with the stray ones."""
         yield from _unpack(self.stray)
         yield from _unpack(self.accounted)
 
     def to_bytes(self) -> bytes:
+        """Serialise the inventory as one line of JSON, followed by the two packed lists of files."""
         head = {
             "format": FORMAT,
             "tree_digest": self.tree_digest,
@@ -142,6 +174,7 @@ class Inventory:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Inventory":
+        """Load what `to_bytes` wrote, without parsing the lists of files."""
         try:
             start = data.index(b"\n") + 1
             head = json.loads(data[:start])
@@ -151,9 +184,9 @@ class Inventory:
                 raise ValueError("it is cut short")
             return cls(
                 head["tree_digest"],
-                head["system"] and System(**head["system"]),
-                tuple(Package(**_frozen(package)) for package in head["packages"]),
-                tuple(_model(model) for model in head["models"]),
+                System(**head["system"]) if head["system"] else None,
+                tuple(Package(**_lists_to_tuples(package)) for package in head["packages"]),
+                tuple(_load_model(model) for model in head["models"]),
                 data[start : start + stray],
                 data[start + stray :],
             )
@@ -162,7 +195,7 @@ class Inventory:
 
 
 def pack(files: Iterable[File]) -> bytes:
-    """One line of JSON for each file."""
+    """Serialise files as JSON Lines, with one array of fields for each file."""
     packed = bytearray()
     for file in files:
         packed += json.dumps(file).encode() + b"\n"
@@ -170,25 +203,43 @@ def pack(files: Iterable[File]) -> bytes:
 
 
 def cache_key() -> str:
-    """Differs whenever a scan might: it covers the scanner's own code and picklescan's list of dangerous callables."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    if (rules := find_spec("picklescan")) and rules.origin:
-        sources.append(Path(rules.origin).with_name("scanner.py"))
-    return f"{REVISION}-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:16]}"
+    """Return a key that changes with the code that decides a scan's result, or its comparison with an SBOM.
+
+    Admission caches both results under this key. The source files are hashed and not imported, so a boot that finds its
+    results in the cache never loads the scanner.
+    """
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, cache_key_sources())))
+    return f"{REVISION}-{digest.hexdigest()[:16]}"
+
+
+def cache_key_sources() -> list[Path]:
+    """Return the files that `cache_key` hashes.
+
+    They are `scan/`, `sbom/`, the parts of the core that those import, and picklescan's list of dangerous imports.
+    """
+    scan, core = Path(__file__).parent, Path(envbuild_core.__file__).parent
+    sources = sorted([*scan.rglob("*.py"), *scan.with_name("sbom").rglob("*.py")])
+    sources += [core / name for name in _CORE_SOURCES]
+    picklescan = find_spec("picklescan")
+    if picklescan and picklescan.origin:
+        sources.append(Path(picklescan.origin).with_name("scanner.py"))
+    return sources
 
 
 def _unpack(packed: bytes) -> Iterator[File]:
+    """Yield the files that `pack` serialised. For speed, a batch of lines is parsed as one JSON array."""
     start = 0
     while start < len(packed):
-        end = packed.find(b"\n", start + (1 << 20)) + 1 or len(packed)
+        newline = packed.find(b"\n", start + _UNPACK_BATCH_BYTES)
+        end = len(packed) if newline == -1 else newline + 1
         yield from map(File._make, json.loads(b"[" + packed[start : end - 1].replace(b"\n", b",") + b"]"))
         start = end
 
 
-def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if type(value) is list else value for key, value in fields.items()}
 
 
-def _model(fields: dict[str, Any]) -> Model:
+def _load_model(fields: dict[str, Any]) -> Model:
     card = fields.pop("card")
-    return Model(**_frozen(fields), card=card and ModelCard(**_frozen(card)))
+    return Model(**_lists_to_tuples(fields), card=ModelCard(**_lists_to_tuples(card)) if card else None)

@@ -1,4 +1,4 @@
-"""The view of files that cataloguers read. An image, a folder and a running guest each provide one."""
+"""The interface through which the scanner reads files. An image, a folder and a running guest each implement it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,21 +7,29 @@ from typing import BinaryIO, Literal, Protocol
 
 @dataclass(frozen=True, slots=True)
 class TreeEntry:
+    """The metadata of one file, folder or symbolic link in a tree."""
+
     path: str
-    """Absolute within the tree, with `/` for its root. Bytes that are not UTF-8 are surrogate escapes."""
+    """The absolute path within the tree, whose root is `/`. Bytes that are not UTF-8 appear as surrogate escapes."""
     kind: Literal["file", "dir", "symlink", "other"]
+    """`other` is anything whose content is not read, such as a device or a folder that cannot be listed."""
     mode: int
-    """Permission bits only."""
+    """The permission bits, without the file type."""
     uid: int
     gid: int
     size: int
     target: str = ""
-    """Where a link points."""
+    """The target of a symbolic link."""
 
 
 class FileTree(Protocol):
+    """A read-only tree of files."""
+
     def entries(self) -> Iterator[TreeEntry]:
-        """Everything in the tree, each folder before its content. Links are never followed."""
+        """Yield everything in the tree, each folder before its content. Links are never followed."""
 
     def open(self, path: str) -> BinaryIO:
-        """A seekable reader of the regular file that `entries` gave at exactly this path."""
+        """Return a seekable reader of the regular file that `entries` yielded at exactly this path.
+
+        The scanner calls this from several threads at once.
+        """
