@@ -1,6 +1,6 @@
-"""Fuzzes the EROFS reader. It may only give a sound tree or an EnvbuildError.
+"""Fuzzes the EROFS reader, which must either return a consistent tree or raise an EnvbuildError.
 
-`./dev fuzz` runs it. By itself: python tests/fuzz/erofs.py -max_total_time=180
+`./dev fuzz` runs it. To run it alone: python tests/fuzz/erofs.py -max_total_time=180
 """
 
 import sys

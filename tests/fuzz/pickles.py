@@ -1,6 +1,6 @@
-"""Fuzzes the pickle walker and the archive readers around it. They may only give a rating, or nothing.
+"""Fuzzes the pickle interpreter and the archive readers, which must return a consistent rating or None, and not raise.
 
-`./dev fuzz` runs it. By itself: python tests/fuzz/pickles.py -max_total_time=180
+`./dev fuzz` runs it. To run it alone: python tests/fuzz/pickles.py -max_total_time=180
 """
 
 import bz2
@@ -40,7 +40,7 @@ def seeds():
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA):
         yield zipped({"m/data.pkl": harmless(2), "config.json": b"{}"}, method)
     yield tarred({"long" * 30: harmless()})[:2560]
-    yield b"\x08\x07\x3a\x02ab\x42\x02\x10\x0d"
+    yield b"\x08\x07\x3a\x02ab\x42\x02\x10\x0d"  # A minimal ONNX model.
     for save in (joblib.dump, lambda array, file: numpy.save(file, array)):
         for array in (numpy.arange(3), numpy.array([{}]), numpy.zeros(2, "i4,U2")):
             save(array, buffer := io.BytesIO())

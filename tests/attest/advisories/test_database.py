@@ -1,4 +1,4 @@
-"""Importing OSV's records, and what they say of an inventory."""
+"""OSV's records are imported into the database, and matched against an inventory."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def record(id_, ecosystem, name, *events, **fields):
 
 @pytest.fixture
 def load(home, tmp_path):
-    """Import records, and give the findings for `ROOT`."""
+    """A function that imports records and returns the findings for `ROOT`."""
     inventory = scan_tree(FolderTree(write_tree(tmp_path / "root", ROOT)))
 
     def load(*records):
@@ -131,7 +131,7 @@ OLD_PACKAGES = """
 
 
 def both_findings(peer, folder, pins, dump_bytes):
-    """Ours and osv-scanner's, each as pairs of a purl and a record."""
+    """Return envbuild's findings and osv-scanner's for the pinned packages, each as pairs of a purl and an id."""
     root = write_tree(folder / "root", {path: text for pin in pins for path, text in wheel(*pin).items()})
     write_tree(folder, {"osv-scanner/PyPI/all.zip": dump_bytes, "sbom.cdx.json": envbuild("scan", root).stdout})
     findings = envbuild_json("scan", root, "--advisories")["findings"]
@@ -164,7 +164,7 @@ def test_findings_for_old_packages_equal_osv_scanners(peer, real_dump, tmp_path)
 
 @pytest.mark.slow
 def test_findings_for_every_package_in_the_dump_equal_osv_scanners(peer, real_dump, tmp_path):
-    """osv-scanner skips the ranges that follow one of commits, and names with a dot, so it is given neither."""
+    """osv-scanner misses names with a dot, and version ranges that follow a commit range, so both are left out."""
     with zipfile.ZipFile(real_dump) as archive:
         records = [json.loads(archive.read(name)) for name in archive.namelist()]
     pins = set()

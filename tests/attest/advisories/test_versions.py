@@ -1,4 +1,4 @@
-"""Each ecosystem's version order, beside its own tool's."""
+"""Version keys sort in the same order as each ecosystem's own tool sorts the versions."""
 
 import itertools
 import json
@@ -11,11 +11,12 @@ from envbuild_attest.advisories.versions import version_key
 
 
 def sample(*choices):
+    """Return a fixed sample of 300 versions, each made of one part from each list."""
     return random.Random(1).sample(["".join(parts) for parts in itertools.product(*choices)], 300)
 
 
 def neighbours(ecosystem, versions):
-    """Each version and the next in our order, with whether the two count as equal."""
+    """Sort versions by key, and return each adjacent pair with whether their keys are equal."""
     ordered = sorted(versions, key=lambda version: version_key(ecosystem, version))
     return [(a, b, version_key(ecosystem, a) == version_key(ecosystem, b)) for a, b in itertools.pairwise(ordered)]
 

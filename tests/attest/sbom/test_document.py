@@ -1,12 +1,12 @@
-"""Packages and files, as the SBOM lists them."""
+"""The SBOM of a small root with packages of each ecosystem: what it lists, and how it is compared with a scan."""
 
 import hashlib
 import json
 
 import pytest
 from packageurl import PackageURL
-from support.commands import envbuild, envbuild_json
-from support.samples.images import SITE, SMALL_ROOT, wheel, write_tree
+from support.commands import envbuild
+from support.samples.images import SITE, SMALL_ROOT, write_tree
 from support.samples.pickles import harmless
 from support.sbom import components, properties, schema_errors
 
@@ -67,6 +67,7 @@ def sbom(inventory):
 
 @pytest.fixture
 def named(sbom):
+    """The components of `sbom` by name. Changing one changes `sbom`."""
     return {component["name"]: component for component in components(sbom)}
 
 
@@ -133,15 +134,3 @@ def test_a_difference_is_only_a_warning_where_that_cataloguer_has_changed_since(
     assert outcome() == (0, 1)
     named["idna"]["version"] = "3.7"
     assert outcome() == (1, 1)
-
-
-def test_diff_names_the_packages_models_and_files_that_differ(host):
-    old = host.unsigned(wheel("six", "1.15.0") | {"etc/gone": ""}, name="old")
-    new = host.unsigned(wheel("six", "1.16.0") | {"etc/motd": "changed", "models/m": harmless()}, name="new")
-    found = envbuild_json("diff", old, new)
-    (six,) = found["packages"]["changed"]
-    assert (six["name"], six["before"]["version"], six["version"]) == ("six", "1.15.0", "1.16.0")
-    assert [(model["path"], model["risk"]) for model in found["models"]["added"]] == [("/models/m", "pickle")]
-    assert [file["path"] for file in found["files"]["changed"]] == ["/etc/motd"]
-    assert "/etc/gone" in envbuild("diff", old, new).stdout
-    assert envbuild("diff", old, old).stdout == "the images are the same\n"

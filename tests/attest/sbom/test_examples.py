@@ -1,4 +1,4 @@
-"""The SBOMs of real images, beside what other tools make of them."""
+"""The SBOMs of the example images, checked against the CycloneDX schema and against what syft finds."""
 
 import json
 import subprocess
@@ -21,6 +21,7 @@ def syft(peer, folder, *arguments):
 
 
 def identity(purl):
+    """Return the parts of a purl that syft and envbuild should agree on."""
     parsed = PackageURL.from_string(purl)
     return parsed.type, parsed.namespace, parsed.name.replace(".", "-"), parsed.version
 

@@ -1,4 +1,4 @@
-"""The EROFS reader gives what the kernel would, or says `malformed`."""
+"""The EROFS reader returns the files that the kernel would see, or refuses the image as malformed."""
 
 import os
 import struct
@@ -17,6 +17,7 @@ from envbuild_core.image.store import Store
 
 
 def assert_same_as_fsck(peer, image, target):
+    """Check that the reader agrees with what fsck.erofs extracts, and return the number of entries."""
     subprocess.run([peer("fsck.erofs"), f"--extract={target}", "--preserve-perms", image], check=True)
     theirs = FolderTree(target)
     with image.open("rb") as file:
@@ -49,6 +50,7 @@ def test_the_reference_image_reads_as_fsck_extracts_it(peer, in_workshop, base_i
 
 @pytest.fixture(scope="module")
 def small(peer, tmp_path_factory):
+    """The bytes of a valid image whose root holds `aa`, `bb`, `dir` and `link`."""
     folder = tmp_path_factory.mktemp("erofs")
     tree = write_tree(folder / "tree", {"aa": "text", "bb": "more", "dir/file": "x" * 4200})
     (tree / "link").symlink_to("aa")
@@ -64,6 +66,7 @@ def _set(data, at, form, value):
     struct.pack_into(form, data, at, value)
 
 
+# Ways to damage the `small` image, each under the words that the error must contain.
 DAMAGE = {
     "duplicate or unsorted": lambda data: _rename(data, b"bb", b"aa"),
     "duplicate or unsorted entries": lambda data: _rename(data, b"aa", b"cc"),

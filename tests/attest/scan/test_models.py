@@ -1,4 +1,4 @@
-"""Finding models and pickles by their content. Nothing here is ever loaded."""
+"""Models and pickles are found and rated by their content. No test here loads one."""
 
 import bz2
 import csv
@@ -46,6 +46,7 @@ WRAPPERS = {
 
 
 def saved(save, value, **options):
+    """Return the bytes that a function such as `joblib.dump` writes for `value`."""
     save(value, buffer := io.BytesIO(), **options)
     return buffer.getvalue()
 
@@ -60,6 +61,7 @@ def rating(data):
 
 
 def models_by_path(sbom):
+    """Return the properties of each model in an SBOM, by the model's relative path."""
     return {
         place["location"][1:]: {item["name"].rpartition(":")[2]: item["value"] for item in component["properties"]}
         for component in sbom["components"]
@@ -157,18 +159,21 @@ def test_what_cannot_be_read_whole_is_incomplete_unless_it_is_already_dangerous(
 
 
 def _large_model(file):
+    """Write a valid pickle of 2 GiB of bytes, as a sparse file."""
     file.write(b"\x80\x04\x8e" + (2 << 30).to_bytes(8, "little"))
     file.seek(2 << 30, io.SEEK_CUR)
     file.write(b"\x94.")
 
 
 def _bomb(file):
+    """Write a small tar.zst that unpacks to 64 GiB."""
     member = tarfile.TarInfo("zeros")
     member.size = 64 << 30
     file.write(zstandard.compress(member.tobuf(tarfile.GNU_FORMAT)) + zstandard.compress(bytes(64 << 20)) * 1025)
 
 
 def _cut_short(file):
+    """Write a pickle that announces 1 TiB of bytes and then ends."""
     file.write(b"\x80\x04\x95" + bytes(8) + b"]\x94\x8e" + (1 << 40).to_bytes(8, "little") + b"little")
 
 
@@ -214,6 +219,7 @@ UNWRAPPERS = {
 
 
 def unwraps_to(wrapper, data):
+    """Return what the format's usual library reads from `data`, or None if it refuses."""
     try:
         return UNWRAPPERS[wrapper](data)
     except Exception:
@@ -222,7 +228,7 @@ def unwraps_to(wrapper, data):
 
 @pytest.mark.parametrize("wrapper", UNWRAPPERS)
 def test_damage_that_the_usual_reader_overlooks_does_not_hide_a_dangerous_pickle(wrapper):
-    """Each byte after the format's signature is changed in turn. Its own library says if the pickle can be had."""
+    """Change bytes after the signature, one at a time. If the usual library still reads the pickle, so must a scan."""
     whole, still_readable = WRAPPERS[wrapper](dangerous()), 0
     for at in range(4, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
         data = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]

@@ -1,1 +1,1 @@
-"""Small images, packages and pickles that tests make for themselves."""
+"""Builders of the small images, packages and pickles that tests use as input."""

@@ -1,4 +1,4 @@
-"""EROFS images to read, and to damage."""
+"""Makes and reads small EROFS images, and locates their structures so that a test can damage them."""
 
 import os
 import struct
@@ -11,7 +11,10 @@ SUPERBLOCK = 1024
 
 
 def mkfs(program, tree, target, *options):
-    """The image of a folder. Its checksum is off, so that a changed byte reaches the checks behind it."""
+    """Write the image of the folder `tree` to `target`, and return its bytes.
+
+    The returned copy has the superblock's checksum disabled, so that a changed byte reaches the reader's later checks.
+    """
     command = [program, "--quiet", "--all-root", "-x-1", "-T0", "-U", "0" * 8 + "-0000" * 3 + "-" + "0" * 12, *options]
     subprocess.run([*command, target, tree], check=True)
     data = bytearray(target.read_bytes())
@@ -20,7 +23,7 @@ def mkfs(program, tree, target, *options):
 
 
 def read_all(data):
-    """Every entry of an image by path, with a file's content."""
+    """Read a whole image and check that it is consistent. Return each path's entry and, for a file, its content."""
     with tempfile.TemporaryFile() as file:
         file.write(data)
         file.flush()
@@ -36,7 +39,7 @@ def read_all(data):
 
 
 def dirent_at(data, name):
-    """Where the record of `name` is, in a root folder small enough to lie next to its inode."""
+    """Return the offset of the directory entry for `name` in the root, which must be small enough to be inline."""
     start = inode_at(data, struct.unpack_from("<H", data, SUPERBLOCK + 14)[0]) + 32
     size, names_at = struct.unpack_from("<I", data, start - 24)[0], struct.unpack_from("<H", data, start + 8)[0]
     offsets = [struct.unpack_from("<H", data, start + at + 8)[0] for at in range(0, names_at, 12)]
@@ -45,8 +48,10 @@ def dirent_at(data, name):
 
 
 def inode_at(data, nid):
+    """Return the offset of the inode with this number."""
     return struct.unpack_from("<I", data, SUPERBLOCK + 40)[0] * 4096 + nid * 32
 
 
 def inode_of(data, name):
+    """Return the offset of the inode of `name` in the root folder."""
     return inode_at(data, struct.unpack_from("<Q", data, dirent_at(data, name))[0])

@@ -11,7 +11,7 @@ SITE = "opt/venv/lib/python3.13/site-packages"
 
 
 def wheel(name, version):
-    """The files of an installed Python package."""
+    """Return the files of an installed Python package, as contents by path."""
     info = f"{name}-{version}.dist-info"
     return {
         f"{SITE}/{name}/__init__.py": "",
@@ -31,6 +31,7 @@ SMALL_ROOT = {
 
 
 def write_tree(root, files):
+    """Write `files`, which maps relative paths to text or bytes, under the folder `root`, and return `root`."""
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -38,7 +39,7 @@ def write_tree(root, files):
 
 
 def make_image(folder, peer, files=None, *, name="small", sandbox=None):
-    """Write an unsigned image of `SMALL_ROOT` and `files` to `folder`, and give its manifest."""
+    """Write an unsigned image of `SMALL_ROOT` and `files` to `folder`, and return its manifest."""
     tree = write_tree(folder.with_name(folder.name + ".tree"), {**SMALL_ROOT, **(files or {})})
     folder.mkdir(parents=True, exist_ok=True)
     uuid = "00000000-0000-4000-8000-000000000000"

@@ -1,4 +1,4 @@
-"""Small Python and npm packages, as bytes."""
+"""Builds small Python and npm packages in memory."""
 
 import base64
 import gzip
@@ -23,13 +23,14 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 
 
 def metadata(name, version, requires=(), python=None):
+    """Return the text of a METADATA or PKG-INFO file."""
     lines = ["Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Python: {python}"] if python else []
     return "".join(f"{line}\n" for line in [*lines, *(f"Requires-Dist: {each}" for each in requires)])
 
 
 def wheel(name, version, requires=(), *, tag="py3-none-any", python=None, files=None, script=None):
-    """Its file name and its bytes. With `script`, a command of that name prints the version."""
+    """Return a wheel's file name and bytes. With `script`, it has a command of that name that prints the version."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     members = {
@@ -45,6 +46,7 @@ def wheel(name, version, requires=(), *, tag="py3-none-any", python=None, files=
 
 
 def source_files(name, version, requires=()):
+    """Return the files of a Python project that builds with no dependencies, as text by path."""
     return {
         f"{name}.py": f"VERSION = {version!r}\n",
         "PKG-INFO": metadata(name, version, requires),
@@ -54,11 +56,12 @@ def source_files(name, version, requires=()):
 
 
 def sdist(name, version, files):
+    """Return the file name and the bytes of a source distribution that holds `files`."""
     return f"{name}-{version}.tar.gz", _tarball(f"{name}-{version}", files)
 
 
 def npm_package(name, version, files=None, **manifest):
-    """Its package.json and its tarball."""
+    """Return an npm package's package.json as a dictionary, and the bytes of its tarball."""
     manifest = {"name": name, "version": version, **manifest}
     index = f"module.exports = {json.dumps(f'{name}@{version}')};\n"
     return manifest, _tarball("package", {"package.json": json.dumps(manifest), "index.js": index, **(files or {})})
