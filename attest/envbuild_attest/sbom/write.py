@@ -76,6 +76,9 @@ def _component(claim: Claim) -> dict[str, Any]:
         model_card=_card(claim.card) if claim.card else None,
     )
     written: dict[str, Any] = json.loads(component.as_json(view_=SchemaVersion1Dot6))  # type: ignore[attr-defined]
+    if claim.paths:
+        # The library orders occurrences by their addresses in memory, which differ from run to run.
+        written["evidence"]["occurrences"].sort(key=lambda occurrence: occurrence["location"])
     if claim.purl:
         written["purl"] = claim.purl  # Not set through the library, which would put npm names in lower case.
     return written

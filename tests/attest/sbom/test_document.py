@@ -122,6 +122,13 @@ def test_the_same_files_give_the_same_bytes(tmp_path):
     assert "lodash  " in envbuild("scan", one, "--format", "table").stdout
 
 
+def test_the_paths_of_a_model_with_several_copies_are_in_order(tmp_path):
+    paths = [f"/copy-{number:02}" for number in range(30)]
+    inventory = scan_tree(FolderTree(write_tree(tmp_path, {path[1:]: harmless() for path in paths})))
+    (model,) = [each for each in components(render(inventory, name="root", digest=None)) if "evidence" in each]
+    assert [place["location"] for place in model["evidence"]["occurrences"]] == paths
+
+
 def test_a_difference_is_only_a_warning_where_that_cataloguer_has_changed_since(sbom, named, inventory, monkeypatch):
     def outcome():
         found = compare(sbom, inventory, name="root", digest=None)
