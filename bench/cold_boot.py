@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from envbuild_attest.admission import SandboxGrant
 from envbuild_core.home import Home
 from envbuild_core.image.folder import Image
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
@@ -23,13 +24,12 @@ def cold_boot(folder: Path, home: Home) -> float:
     with ExitStack() as stack:
         image = stack.enter_context(Image(folder))
         size = image.config.sandbox
-        plan = command_line.Plan(
-            command_line.Resources(size.cpus, size.memory, size.disk), accelerator.choose(home), image.config.verity
-        )
+        grant = SandboxGrant(size.cpus, size.memory, size.disk)
+        config = command_line.VmConfig(grant, accelerator.choose(home), image.config.verity)
         disk = stack.enter_context(tempfile.TemporaryFile())
-        disk.truncate(plan.disk)
+        disk.truncate(config.disk)
         channel, their_channel, _, their_monitor = map(stack.enter_context, socket.socketpair() + socket.socketpair())
-        fds = command_line.Descriptors(
+        fds = command_line.QemuDescriptors(
             root=image.fileno(ROOTFS),
             hashes=image.fileno(VERITY),
             disk=disk.fileno(),
@@ -37,7 +37,7 @@ def cold_boot(folder: Path, home: Home) -> float:
             monitor=their_monitor.fileno(),
             boot=(image.fileno(KERNEL), image.fileno(INITRD)),
         )
-        command = [host.program(host.QEMU), *command_line.arguments(plan, fds)]
+        command = [host.program(host.QEMU), *command_line.arguments(config, fds)]
         started = time.perf_counter()
         process = subprocess.Popen(command, pass_fds=fds.all(), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         stack.enter_context(process)

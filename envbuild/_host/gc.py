@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
-from envbuild_attest.admission.cache import cache_folder
+from envbuild_attest.admission.gather.cache import cache_folder
 from envbuild_builder import upkeep as builder_upkeep
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.files import is_leased, locked, remove_tree, write_atomic

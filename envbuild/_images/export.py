@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envbuild._images.claims import claimed_sboms
 from envbuild._images.sbom import true_sbom
-from envbuild_attest.admission.source import Source
+from envbuild_attest.admission.gather.files import ImageFiles
 from envbuild_attest.evidence.statements import sbom_copy
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
@@ -27,8 +27,8 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
     `target` may be new, empty or an earlier export. An earlier export of the same image keeps its other signers.
     """
     target = target.resolve()
-    source = Source(folder, home)
-    attestations = source.attestations + _earlier_attestations(target, source.digest)
+    source = ImageFiles(folder, home)
+    attestations = source.read_attestations() + _earlier_attestations(target, source.read_digest())
     if not attestations:
         progress.warn("the image is not signed, so no host will admit it")
     staged = (target if target.exists() else target.parent) / f"{_STAGING}{os.urandom(4).hex()}"
@@ -46,11 +46,11 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
             if sbom:
                 (staged / SBOM_COPY).write_bytes(sbom_copy(sbom))
             if sources:
-                sources(source.digest, staged / SOURCES)
+                sources(source.read_digest(), staged / SOURCES)
         _put_in_place(staged, target)
     finally:
         remove_tree(staged)
-    return source.digest
+    return source.read_digest()
 
 
 def _earlier_attestations(target: Path, digest: str) -> list[Attestation]:

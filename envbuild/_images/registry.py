@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from envbuild._images import refs
 from envbuild._images.registry_ref import RegistryRef
 from envbuild_attest.admission import AskedName
-from envbuild_attest.admission.source import Source
+from envbuild_attest.admission.gather.files import ImageFiles
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
@@ -40,11 +40,11 @@ def push(ref: refs.RegistryReference, target: str) -> PushedImage:
     reference = RegistryReference.parse(target)
     home = Home.current()
     folder = refs.locate(ref, home)
-    with closing(Source(folder, home)) as source, Image(folder) as image:
-        if not source.attestations:
+    with closing(ImageFiles(folder, home)) as source, Image(folder) as image:
+        if not source.read_attestations():
             progress.warn("the image is not signed, so no host will admit it")
         with progress.step(f"Pushing {image.config.name} to {reference}"):
-            sent = push_image(image, source.attestations, reference)
+            sent = push_image(image, source.read_attestations(), reference)
     AuditLog(home.audit_log).record("push", image=image.digest, name=image.config.name, reference=str(reference))
     return PushedImage(image.digest, f"{reference.origin}@{image.digest}", sent)
 

@@ -6,7 +6,7 @@ from typing import Any
 from envbuild._images.claims import claimed_sboms
 from envbuild._images.verify import rehearse
 from envbuild_attest.admission import Candidate
-from envbuild_attest.admission.inventory import live_inventory
+from envbuild_attest.admission.gather.inventory import live_inventory
 from envbuild_attest.policy.model import Policy
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError

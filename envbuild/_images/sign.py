@@ -12,7 +12,7 @@ from envbuild._images.export import export
 from envbuild._images.refs import RegistryReference, parse_ref
 from envbuild._images.verify import rehearse
 from envbuild_attest.admission import Candidate, admit
-from envbuild_attest.admission.inventory import live_inventory
+from envbuild_attest.admission.gather.inventory import live_inventory
 from envbuild_attest.evidence.verify import Signer
 from envbuild_attest.policy.model import Grant, Policy, TrustedSigner, load_policy
 from envbuild_attest.policy.purls import PackagePattern

@@ -1,21 +1,22 @@
 """`Sandbox` for asyncio. Each call waits on a thread of its own, so that any number can be under way."""
 
 import asyncio
+import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from envbuild._images.refs import DEFAULT_REF, RegistryReference
-from envbuild._sandbox.command import Command, Output, Result, Streamed
+from envbuild._images.refs import DEFAULT_REF
+from envbuild._sandbox.command import Command, Output, OutputStream, Result
 from envbuild._sandbox.files import FileInfo
-from envbuild._sandbox.options import SandboxOptions
 from envbuild._sandbox.pool import Pool
 from envbuild._sandbox.sandbox import Arguments, CommandOptions, Sandbox
 from envbuild_attest.admission import Verdict
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
+from envbuild_runtime.request import SandboxOptions
 
 if TYPE_CHECKING:
     from envbuild._sandbox.drift import Drift
@@ -25,58 +26,76 @@ T = TypeVar("T")
 
 
 class AsyncCommand:
-    """`Command`, awaited."""
+    """A `Command` for asyncio, as `AsyncSandbox.start` returns it."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
 
     @property
     def running(self) -> bool:
+        """Whether the command has yet to end, or some of its output has yet to arrive."""
         return self._command.running
 
     async def write(self, data: str | bytes) -> None:
+        """Send data to the command's stdin. This raises `BrokenPipeError` once the command reads no more."""
         await _in_thread(lambda: self._command.write(data))
 
     def close_stdin(self) -> None:
+        """Tell the command that its input has ended."""
         self._command.close_stdin()
 
     def send_signal(self, number: int) -> None:
+        """Send a signal to the command's process group, without waiting."""
         self._command.send_signal(number)
 
     async def kill(self) -> None:
+        """End the command and everything that it started."""
         await _in_thread(self._command.kill)
 
     async def wait(self, timeout: float | None = None) -> Result:
+        """Return the command's result, or raise `TimeoutError` if it still runs after `timeout` seconds."""
         return await _in_thread(lambda: self._command.wait(timeout))
 
 
 class AsyncSandbox:
-    """Starts when it is awaited or entered with `async with`. Given a `Pool` in place of a REF, it takes from that."""
+    """A `Sandbox` for asyncio. It starts when it is awaited, or entered with `async with`.
 
-    def __init__(self, ref: RegistryReference | Pool = DEFAULT_REF, **options: Unpack[SandboxOptions]) -> None:
-        self._start = lambda: ref.sandbox(**options) if isinstance(ref, Pool) else Sandbox(ref, **options)
-        self._started: Sandbox | None = None
+    Given a `Pool` instead of a reference to an image, it takes its sandbox from that pool. Given a `Sandbox` that is
+    already running, it is an asynchronous view of that one.
+    """
 
-    @classmethod
-    def _around(cls, sandbox: Sandbox) -> Self:
-        wrapper = cls()
-        wrapper._started = sandbox
-        return wrapper
+    def __init__(
+        self, ref: str | os.PathLike[str] | Pool | Sandbox = DEFAULT_REF, **options: Unpack[SandboxOptions]
+    ) -> None:
+        """Note what to start. Nothing is checked or started yet."""
+        if isinstance(ref, Sandbox) and options:
+            raise TypeError("a sandbox that is already running takes no options")
+        self._ref, self._options = ref, options
+        self._started = ref if isinstance(ref, Sandbox) else None
 
     @property
     def id(self) -> str:
+        """The sandbox's id in the audit log."""
         return self._box.id
 
     @property
     def image(self) -> str:
+        """The image's digest."""
         return self._box.image
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict that admitted the image."""
         return self._box.verdict
 
     @property
+    def env(self) -> Mapping[str, str]:
+        """The variables that every command starts with."""
+        return self._box.env
+
+    @property
     def saved_changes(self) -> "Changes | None":
+        """The workspace's changes, once closing the sandbox has saved or applied them."""
         return self._box.saved_changes
 
     async def run(
@@ -87,7 +106,7 @@ class AsyncSandbox:
         on_output: Callable[[Output], object] | None = None,
         **options: Unpack[CommandOptions],
     ) -> Result:
-        """Cancelling it kills the command."""
+        """Run a command to its end and return its result, as `Sandbox.run` does. Cancelling this kills the command."""
         running = await self.start(command, on_output=on_output, **options)
         try:
             return await _in_thread(lambda: running._command.finish(input))
@@ -102,7 +121,7 @@ class AsyncSandbox:
         on_output: Callable[[Output], object] | None = None,
         **options: Unpack[CommandOptions],
     ) -> AsyncCommand:
-        """`on_output` is called in the event loop."""
+        """Start a command in the background, with its stdin open. `on_output` is called in the event loop."""
         loop = asyncio.get_running_loop()
 
         async def deliver(output: Output) -> None:
@@ -120,7 +139,8 @@ class AsyncSandbox:
     async def stream(
         self, command: Arguments, *, input: str | bytes = b"", **options: Unpack[CommandOptions]
     ) -> AsyncGenerator[Output | Result, None]:
-        pieces = await _in_thread(lambda: self._box.stream(command, input=input, **options), undo=Streamed.close)
+        """Start a command, and yield each `Output` as it comes and then the `Result`. Stopping early kills it."""
+        pieces = await _in_thread(lambda: self._box.stream(command, input=input, **options), undo=OutputStream.close)
         try:
             while piece := await _in_thread(lambda: next(pieces, None)):
                 yield piece
@@ -128,28 +148,39 @@ class AsyncSandbox:
             await _in_thread(pieces.close)
 
     async def read_file(self, path: str, *, max_bytes: int = limits.MAX_RESULT_BYTES) -> bytes:
+        """Return the content of a file in the guest. A relative path starts at /workspace."""
         return await _in_thread(lambda: self._box.read_file(path, max_bytes=max_bytes))
 
     async def write_file(self, path: str, data: bytes | str) -> None:
+        """Create or replace a file in the guest. Missing folders are created, and an existing file keeps its mode."""
         await _in_thread(lambda: self._box.write_file(path, data))
 
     async def list_files(self, path: str = ".") -> list[FileInfo]:
+        """Return the entries of one folder in the guest, sorted by name."""
         return await _in_thread(lambda: self._box.list_files(path))
 
     async def changes(self) -> "Changes":
+        """Return what has changed in /workspace since it was copied in, or since changes were last applied."""
         return await _in_thread(self._box.changes)
 
     async def save(self) -> list[str]:
+        """Wait until every change to the workspace is saved, and return a sentence for each that cannot be."""
         return await _in_thread(self._box.save)
 
     async def drift(self) -> "Drift":
+        """Return the packages and models that were added, changed or removed since the boot, as the guest reports."""
         return await _in_thread(self._box.drift)
 
+    def describe_egress(self) -> str:
+        """Return one line that names the hosts that the guest may reach, or `none`."""
+        return self._box.describe_egress()
+
     def denials(self) -> list[str]:
+        """Return the reason for each connection that the proxy has refused since the last call."""
         return self._box.denials()
 
     async def close(self, *, discard: bool = False) -> None:
-        """Once begun, closing goes on to its end even if this is cancelled."""
+        """End the sandbox, as `Sandbox.close` does. Once begun, closing completes even if this is cancelled."""
         if self._started:
             await _in_thread(lambda: self._box.close(discard=discard))
 
@@ -164,6 +195,13 @@ class AsyncSandbox:
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
+    def _start(self) -> Sandbox:
+        if isinstance(self._ref, Sandbox):
+            return self._ref
+        if isinstance(self._ref, Pool):
+            return self._ref.sandbox(**self._options)
+        return Sandbox(self._ref, **self._options)
+
     @property
     def _box(self) -> Sandbox:
         if self._started is None:
@@ -172,7 +210,11 @@ class AsyncSandbox:
 
 
 async def _in_thread(work: Callable[[], T], undo: Callable[[T], None] | None = None) -> T:
-    """The result of `work`. If the caller is cancelled meanwhile, the result goes to `undo` when it comes."""
+    """Run `work` on a new thread and return its result.
+
+    A thread cannot be cancelled. So if the caller is, the result is passed to `undo` when it comes, which keeps a
+    sandbox or a command from running on with no owner.
+    """
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

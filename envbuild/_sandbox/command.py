@@ -1,6 +1,7 @@
 """A command in a sandbox, with its output collected or streamed as text."""
 
 import codecs
+import io
 import os
 import queue
 import threading
@@ -11,17 +12,19 @@ from typing import Literal, Self
 
 from envbuild_core.errors import EnvbuildError
 from envbuild_runtime.agent.process import Process
-from envbuild_runtime.agent.streams import Reader
+from envbuild_runtime.running import exit_code
 
-TIMED_OUT = 124
+StreamName = Literal["stdout", "stderr"]
 
-Stream = Literal["stdout", "stderr"]
+_BUFFERED_PIECES = 4
 
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of a command that has ended. Output that is not valid UTF-8 has replacement characters."""
+
     exit_code: int
-    """128 plus the number of a fatal signal; 124 after a timeout."""
+    """The command's exit status. It is 128 plus the signal's number if a signal ended it, and 124 after a timeout."""
     stdout: str
     stderr: str
     timed_out: bool = False
@@ -33,17 +36,12 @@ class Result:
 class Output:
     """A piece of a command's output, as it arrived."""
 
-    stream: Stream
+    stream: StreamName
     text: str
 
 
-def exit_code(process: Process) -> int:
-    status = process.wait()
-    return TIMED_OUT if process.timed_out else status
-
-
 class Command:
-    """A command that runs in the background. `Sandbox.start` makes it."""
+    """A command that runs in the background while its output is collected, as `Sandbox.start` returns it."""
 
     def __init__(
         self,
@@ -56,23 +54,29 @@ class Command:
         self._process = process
         self._on_output = on_output
         self._delivering = threading.Lock()
-        self._captures: dict[Stream, _Capture] = {"stdout": _Capture(max_output), "stderr": _Capture(max_output)}
+        self._captures: dict[StreamName, _HeadAndTail] = {
+            "stdout": _HeadAndTail(max_output),
+            "stderr": _HeadAndTail(max_output),
+        }
         self._error: Exception | None = None
         self._ended = threading.Event()
         threading.Thread(target=self._follow, args=(on_end,), daemon=True).start()
 
     @property
     def running(self) -> bool:
+        """Whether the command has yet to end, or some of its output has yet to arrive."""
         return not self._ended.is_set()
 
     def write(self, data: str | bytes) -> None:
-        """Send to the command's stdin. Raises `BrokenPipeError` once it reads no more."""
+        """Send data to the command's stdin. This raises `BrokenPipeError` once the command reads no more."""
         self._process.stdin.write(data.encode() if isinstance(data, str) else data)
 
     def close_stdin(self) -> None:
+        """Tell the command that its input has ended."""
         self._process.stdin.close()
 
     def send_signal(self, number: int) -> None:
+        """Send a signal to the command's process group, without waiting."""
         self._process.send_signal(number)
 
     def kill(self) -> None:
@@ -80,7 +84,10 @@ class Command:
         self._process.kill()
 
     def wait(self, timeout: float | None = None) -> Result:
-        """The result. Raises `TimeoutError`, and leaves the command running, if `timeout` seconds pass first."""
+        """Wait for the command to end and return its result.
+
+        If `timeout` seconds pass first, raise `TimeoutError` and leave the command running.
+        """
         self._process.check_process()
         if not self._ended.wait(timeout):
             raise TimeoutError(f"the command still runs after {timeout} seconds")
@@ -92,12 +99,13 @@ class Command:
 
     def finish(self, input: str | bytes = b"") -> Result:
         """Send the last of the command's input, and wait for its result."""
-        with suppress(BrokenPipeError, EnvbuildError):  # waiting tells what became of the command
+        with suppress(BrokenPipeError, EnvbuildError):  # If the input cannot be sent, `wait` reports why.
             self.write(input)
             self.close_stdin()
         return self.wait()
 
     def _follow(self, on_end: Callable[[], None]) -> None:
+        """Collect both streams to their ends, and then wait for the exit status. This has a thread of its own."""
         errors = threading.Thread(target=self._pump, args=("stderr", self._process.stderr), daemon=True)
         errors.start()
         self._pump("stdout", self._process.stdout)
@@ -112,7 +120,7 @@ class Command:
         finally:
             self._ended.set()
 
-    def _pump(self, stream: Stream, reader: Reader) -> None:
+    def _pump(self, stream: StreamName, reader: io.BufferedIOBase) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         try:
             while True:
@@ -123,19 +131,22 @@ class Command:
                         self._on_output(Output(stream, text))
                 if not data:
                     return
-        except Exception as error:  # the machine stopped, or the caller's function failed: `wait` raises it
+        except Exception as error:  # The machine stopped, or `on_output` failed. `wait` raises this.
             self._error = self._error or error
             with suppress(EnvbuildError):
                 reader.close()
             self._process.kill()
 
 
-class Streamed:
-    """An iterator over a command's output, then its result. The command waits for a reader that falls behind."""
+class OutputStream:
+    """An iterator over each `Output` of a command and then its `Result`, as `Sandbox.stream` returns it.
+
+    Only a few pieces are buffered, so the command waits for a reader that falls behind.
+    """
 
     def __init__(self, start: Callable[[Callable[[Output], None]], Command], input: str | bytes) -> None:
         self._pieces: queue.SimpleQueue[Output | Result | Exception] = queue.SimpleQueue()
-        self._room = threading.Semaphore(4)
+        self._room = threading.Semaphore(_BUFFERED_PIECES)
         self._over = False
         self._owner = os.getpid()
         self._command = start(self._put)
@@ -157,6 +168,7 @@ class Streamed:
         return piece
 
     def close(self) -> None:
+        """Stop iterating, and kill the command if it still runs."""
         self._over = True
         self._room.release()
         if self._command.running and os.getpid() == self._owner:
@@ -180,8 +192,8 @@ class Streamed:
             self._pieces.put(error)
 
 
-class _Capture:
-    """At most `limit` bytes of a stream: its start and its end."""
+class _HeadAndTail:
+    """A buffer that keeps at most `limit` bytes of a stream, half from its start and half from its end."""
 
     def __init__(self, limit: int) -> None:
         self.dropped = 0
@@ -189,6 +201,7 @@ class _Capture:
         self._head, self._tail = bytearray(), bytearray()
 
     def add(self, data: bytes) -> None:
+        """Append data, dropping from the middle what no longer fits."""
         room = self._head_room - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
@@ -197,5 +210,6 @@ class _Capture:
         self.dropped += excess
 
     def text(self) -> str:
+        """Return what was kept as text, with a line in place of what was dropped."""
         gap = f"\n[{self.dropped:,} bytes left out]\n".encode() if self.dropped else b""
         return (self._head + gap + self._tail).decode(errors="replace")

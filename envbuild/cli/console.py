@@ -1,5 +1,6 @@
 """Joining a guest's command to this process's stdin, stdout, stderr, terminal and signals."""
 
+import io
 import os
 import select
 import signal
@@ -9,16 +10,17 @@ import tty
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
+from envbuild import EnvbuildError, RawCommand
 from envbuild.cli import output
-from envbuild_runtime.agent.process import Process, background
-from envbuild_runtime.agent.streams import Reader
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 5
+# Python runs signal handlers only on the main thread, and only when it wakes, so it never waits longer than this.
+_POLL_SECONDS = 0.2
 
 
 def terminal_size() -> tuple[int, int] | None:
-    """Rows and columns, when this process has a whole terminal to itself."""
+    """Return the terminal's rows and columns, or None unless this is a foreground job with all three streams on one."""
     with suppress(OSError):
         if all(map(os.isatty, (0, 1, 2))) and os.tcgetpgrp(0) == os.getpgrp():
             columns, rows = os.get_terminal_size(1)
@@ -26,40 +28,52 @@ def terminal_size() -> tuple[int, int] | None:
     return None
 
 
-def attach(process: Process, *, on_terminal: bool) -> None:
-    """Return when the command has ended and all its output is written.
+def attach(command: RawCommand, *, on_terminal: bool) -> None:
+    """Copy this process's input to a command and the command's output back, until both the command and its output end.
 
-    Ctrl-C, SIGTERM and SIGHUP go to the command. A second one, or some seconds without an end, kills it.
+    Ctrl-C, SIGTERM and SIGHUP are passed on to the command. It is killed at a second such signal, or if it has not
+    ended a few seconds after the first.
     """
-    killer = threading.Timer(_GRACE_SECONDS, process.kill)
+    killer = threading.Timer(_GRACE_SECONDS, command.kill)
     killer.daemon = True
 
     def stop(number: int) -> None:
         if killer.ident is None:
             killer.start()
-            background(lambda: process.send_signal(number))
+            in_background(lambda: command.send_signal(number))
         else:
-            background(process.kill)
+            in_background(command.kill)
 
     def resize(_: int) -> None:
         if size := terminal_size():
-            background(lambda: process.resize(*size))
+            in_background(lambda: command.resize(*size))
 
     with ExitStack() as stack:
         stack.callback(killer.cancel)
         stack.enter_context(handling({**dict.fromkeys(STOP_SIGNALS, stop), signal.SIGWINCH: resize}))
         if on_terminal:
             stack.enter_context(_raw_terminal())
-        background(lambda: _copy_in(process))
-        for copier in [
-            background(lambda: _copy_out(process.stdout, 1)),
-            background(lambda: _copy_out(process.stderr, 2)),
-        ]:
+        in_background(lambda: _copy_in(command))
+        stdout_copier = in_background(lambda: _copy_out(command.stdout, 1))
+        stderr_copier = in_background(lambda: _copy_out(command.stderr, 2))
+        for copier in (stdout_copier, stderr_copier):
             while copier.is_alive():
-                copier.join(0.2)  # a signal that lands on another thread is handled only when this one wakes
-        while process.poll() is None:
+                copier.join(_POLL_SECONDS)
+        while command.running:
             with suppress(TimeoutError):
-                process.wait(0.2)
+                command.wait(_POLL_SECONDS)
+
+
+def in_background(job: Callable[[], None]) -> threading.Thread:
+    """Run `job` on a new thread. If the sandbox fails under it, the main thread meets that failure and reports it."""
+
+    def run() -> None:
+        with suppress(EnvbuildError):
+            job()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
 
 
 @contextmanager
@@ -75,26 +89,26 @@ def handling(handlers: Mapping[signal.Signals, Callable[[int], None]]) -> Iterat
             signal.signal(number, handler)
 
 
-class Stopped(KeyboardInterrupt):
-    """SIGTERM or SIGHUP has arrived. It unwinds the program as Ctrl-C does, so that the work is saved on the way."""
+class StopSignal(KeyboardInterrupt):
+    """Raised when SIGTERM or SIGHUP arrives. It unwinds the program as Ctrl-C does, so the work is saved on the way."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
         self.signal = number
 
 
-def stopping() -> AbstractContextManager[None]:
-    """Turn SIGTERM and SIGHUP into `Stopped` during the block."""
+def raising_on_stop_signals() -> AbstractContextManager[None]:
+    """Turn SIGTERM and SIGHUP into `StopSignal` during the block."""
 
     def stop(number: int) -> None:
-        raise Stopped(number)
+        raise StopSignal(number)
 
     return handling(dict.fromkeys((signal.SIGTERM, signal.SIGHUP), stop))
 
 
 @contextmanager
-def finishing(what: str) -> Iterator[None]:
-    """Let the block outlast one more signal, since interrupting it would lose the user's work."""
+def surviving_one_signal(what: str) -> Iterator[None]:
+    """Answer the first stop signal during the block with a warning, since stopping `what` would lose work."""
     warned = False
 
     def interrupt(_: int) -> None:
@@ -110,24 +124,26 @@ def finishing(what: str) -> Iterator[None]:
 
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
+    """Pass every key to the guest's terminal during the block, Ctrl-C included."""
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSADRAIN)
     try:
         yield
     finally:
-        with suppress(termios.error):  # the terminal may have hung up
+        with suppress(termios.error):  # The terminal may have hung up.
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def _copy_in(process: Process) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # a background job gets no input, and is not stopped
-    with suppress(OSError), process.stdin:
+def _copy_in(command: RawCommand) -> None:
+    # With SIGTTIN blocked, a background job that reads the terminal gets an error instead of being stopped.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+    with suppress(OSError), command.stdin:
         while select.select([0], [], []) and (data := os.read(0, 1 << 20)):
-            process.stdin.write(data)
+            command.stdin.write(data)
 
 
-def _copy_out(reader: Reader, fd: int) -> None:
-    """When our own reader goes away, the command gets the broken pipe."""
+def _copy_out(reader: io.BufferedIOBase, fd: int) -> None:
+    """Copy a stream to `fd`. If whatever reads `fd` goes away, close the stream, so the command gets a broken pipe."""
     with suppress(OSError), reader:
         while data := memoryview(reader.read1()):
             while data:

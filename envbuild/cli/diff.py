@@ -7,7 +7,7 @@ import typer
 from envbuild._images.refs import locate
 from envbuild.cli import output
 from envbuild.cli.options import REF_HELP, Json
-from envbuild_attest.admission.inventory import live_inventory
+from envbuild_attest.admission.gather.inventory import live_inventory
 from envbuild_attest.scan.difference import KINDS, Change, Difference, difference
 from envbuild_core.digests import short
 from envbuild_core.home import Home

@@ -1,3 +1,5 @@
+"""`envbuild mcp`: one sandbox, served to an agent until the agent hangs up."""
+
 import os
 import signal
 import sys
@@ -5,13 +7,10 @@ from typing import Annotated
 
 import typer
 
-from envbuild._images.refs import DEFAULT_REF
-from envbuild._sandbox.sandbox import Sandbox
+from envbuild import DEFAULT_REF, EnvbuildError, Sandbox
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
-from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.agent.process import background
 
 
 def command(
@@ -61,18 +60,19 @@ def command(
         cold=cold,
     )
     shared.show_warnings(box)
-    server = background(lambda: serve(box, timeout))
+    server = console.in_background(lambda: serve(box, timeout))
     stopped: list[int] = []
     with console.handling(dict.fromkeys(console.STOP_SIGNALS, stopped.append)):
         while server.is_alive() and not stopped:
             server.join(0.1)
         status = 130 if signal.SIGINT in stopped else 0
         try:
-            box.close()  # clients send SIGTERM soon after they hang up, and the changes must be saved all the same
+            # Clients send SIGTERM soon after they hang up, so the signals stay caught until the changes are saved.
+            box.close()
         except (EnvbuildError, OSError) as error:
             status = output.failure(error)
     shared.show_changes(box, apply)
-    if server.is_alive():  # it is blocked on stdin, and would keep the interpreter from exiting
+    if server.is_alive():  # The server is blocked on stdin, which would keep the interpreter from exiting.
         sys.stderr.flush()
         os._exit(status)
     raise typer.Exit(status)

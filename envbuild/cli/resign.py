@@ -3,7 +3,7 @@ from envbuild._images.sign import resign_image
 from envbuild.cli import output
 from envbuild.cli.options import Json, PolicyFile, Ref
 from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password
-from envbuild_attest.admission.signers import describe_signer
+from envbuild_attest.admission.judge.signers import describe_signer
 from envbuild_attest.signing.choice import SigningOptions
 
 

@@ -1,32 +1,44 @@
+"""`envbuild run`: one command in a new sandbox, joined to this process's streams and exit status."""
+
 import json
 import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from envbuild._images.refs import DEFAULT_REF, parse_ref
-from envbuild._sandbox.command import exit_code
-from envbuild._sandbox.launch import Launched, new_sandbox_id
-from envbuild._sandbox.options import SandboxOptions, Setup
-from envbuild._sandbox.sandbox import Sandbox
+from envbuild import DEFAULT_REF, AdmissionRefused, EnvbuildError, InputError, Sandbox, SandboxOptions
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
-from envbuild_attest.admission import AdmissionRefused
-from envbuild_core.errors import EnvbuildError, InputError
-from envbuild_core.files import write_atomic
-from envbuild_core.home import Home
+from envbuild.display import write_atomic
 
 FAILED_ITSELF = 125
+"""The exit status when envbuild refuses or fails. As with `docker run`, it is one that commands rarely use."""
 INTERRUPTED = 130
 
 
+@dataclass(kw_only=True)
+class _RunReport:
+    """The document that `--report` writes. It is filled in as the run goes on, so a failed run has one too."""
+
+    verdict: dict[str, Any] | None = None
+    changes: str | None = None
+    drift: dict[str, Any] | None = None
+    error: str | None = None
+    sandbox: str
+    timed_out: bool = False
+    exit_status: int = FAILED_ITSELF
+
+
 class _GuestCommand(TyperCommand):
-    """All after `--` belongs to the guest, and a usage error must not look like the guest's own exit status."""
+    """A command line on which everything after `--` is the guest's command."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Set the guest's command aside. A usage error exits with 125, so as not to pass for the guest's status."""
         split = args.index("--") if "--" in args else len(args)
         ctx.meta["guest"] = args[split + 1 :]
         try:
@@ -38,6 +50,7 @@ class _GuestCommand(TyperCommand):
             raise
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Add the guest's command to the usage line."""
         return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
 
 
@@ -76,11 +89,11 @@ def command(
     envbuild run --workspace . --allow-host @pypi --timeout 600 -- pytest
     ```
     """
-    facts: dict[str, Any] = dict.fromkeys(("verdict", "changes", "drift", "error"))
-    facts |= {"sandbox": new_sandbox_id(), "timed_out": False}
+    outcome = _RunReport(sandbox=Sandbox.new_id())
     try:
         if report:
-            write_atomic(report, b"")  # an unwritable path is found now, and no earlier run's report is left
+            # This finds an unwritable path before the run, and removes the report of an earlier one.
+            write_atomic(report, b"")
         options = SandboxOptions(
             policy=policy,
             workspace=shared.one_workspace(workspace),
@@ -98,60 +111,64 @@ def command(
             timeout=timeout,
             cold=cold,
         )
-        with console.stopping():
-            status = _run(ref, Setup().updated(options), context.meta["guest"], drift, facts)
-    except console.Stopped as stop:
-        status = 128 + stop.signal
+        with console.raising_on_stop_signals():
+            outcome.exit_status = _run(ref, options, context.meta["guest"], drift, outcome)
+    except console.StopSignal as stop:
+        outcome.exit_status = 128 + stop.signal
     except KeyboardInterrupt:
-        status = INTERRUPTED
+        outcome.exit_status = INTERRUPTED
     except (EnvbuildError, OSError) as error:
         output.failure(error)
-        status, facts["error"] = FAILED_ITSELF, str(error)
+        outcome.exit_status, outcome.error = FAILED_ITSELF, str(error)
         if isinstance(error, AdmissionRefused):
-            facts["verdict"] = error.verdict.to_json()
+            outcome.verdict = error.verdict.to_json()
     if report and report.is_file():
-        write_atomic(report, json.dumps({**facts, "exit_status": status}, indent=2).encode() + b"\n")
-    raise typer.Exit(status)
+        write_atomic(report, json.dumps(asdict(outcome), indent=2).encode() + b"\n")
+    raise typer.Exit(outcome.exit_status)
 
 
-def _run(ref: str, setup: Setup, argv: list[str], drift: bool, facts: dict[str, Any]) -> int:
-    image, home = parse_ref(ref), Home.current()
-    box = Sandbox._adopt(setup, home, lambda: Launched.start(image, setup, home, facts["sandbox"]))
+def _run(ref: str, options: SandboxOptions, argv: list[str], drift: bool, outcome: _RunReport) -> int:
+    """Start the sandbox, run the command, and close the sandbox however that ends. Return the command's status."""
+    box = Sandbox(ref, id=outcome.sandbox, **options)
     try:
-        facts["verdict"] = box.verdict.to_json()
+        outcome.verdict = box.verdict.to_json()
         shared.show_warnings(box)
-        status = _converse(box, argv or ["/bin/bash"], facts)
+        status = _run_attached(box, argv or ["/bin/bash"], outcome)
         if drift:
             found = box.drift()
-            facts["drift"] = found.to_json()
+            outcome.drift = found.to_json()
             output.say(str(found), "drift")
         return status
     finally:
         try:
-            with console.finishing("saving the workspace's changes"):
+            with console.surviving_one_signal("saving the workspace's changes"):
                 box.close()
         finally:
-            facts["changes"] = box.saved_changes.id if box.saved_changes else None
-            shared.show_changes(box, setup.apply)
+            outcome.changes = box.saved_changes.id if box.saved_changes else None
+            shared.show_changes(box, options["apply"])
 
 
-def _converse(box: Sandbox, argv: list[str], facts: dict[str, Any]) -> int:
+def _run_attached(box: Sandbox, argv: list[str], outcome: _RunReport) -> int:
+    """Run the command on this process's streams, and on a terminal if this process has one."""
     size = console.terminal_size()
-    term = {"TERM": _portable(os.environ.get("TERM", ""))} if size and "TERM" not in box._env else {}
-    process, log_end = box._spawn(argv, {"env": term}, size)
+    env = {}
+    if size and "TERM" not in box.env:
+        env["TERM"] = _portable_terminal_type(os.environ.get("TERM", ""))
+    running = box.spawn(argv, env=env, terminal=size)
     try:
-        console.attach(process, on_terminal=size is not None)
+        console.attach(running, on_terminal=size is not None)
     except BaseException:
-        process.kill()
+        running.kill()
+        with suppress(EnvbuildError):
+            running.wait()  # The command's end must be in the audit log before the sandbox's.
         raise
-    finally:
-        log_end()
-    if process.timed_out:
-        facts["timed_out"] = True
+    status = running.wait()
+    if running.timed_out:
+        outcome.timed_out = True
         output.say("the command ran out of time and was killed", "timeout", "red")
-    return exit_code(process)
+    return status
 
 
-def _portable(term: str) -> str:
-    """A terminal type that every image knows."""
+def _portable_terminal_type(term: str) -> str:
+    """Return the host's terminal type if every image has a description of it, and otherwise a common one."""
     return term if term in ("dumb", "linux", "vt100", "xterm") else "xterm-256color"

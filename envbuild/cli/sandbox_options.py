@@ -1,15 +1,12 @@
 """The options that `run` and `mcp` share, and what both say about a sandbox."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from envbuild import InputError, Sandbox
 from envbuild.cli import output
-from envbuild_core.errors import InputError
-
-if TYPE_CHECKING:
-    from envbuild._sandbox.sandbox import Sandbox
 
 Workspace = Annotated[
     list[Path] | None,
@@ -40,6 +37,7 @@ Cold = Annotated[bool, typer.Option("--cold", help="Boot afresh, without a snaps
 
 
 def one_workspace(folders: list[Path] | None) -> Path | None:
+    """Return the folder that --workspace names. Giving it twice is an error, so that neither is silently ignored."""
     if folders and len(folders) > 1:
         raise InputError(
             f"a sandbox has one workspace, and --workspace was given {len(folders)} times",
@@ -49,6 +47,7 @@ def one_workspace(folders: list[Path] | None) -> Path | None:
 
 
 def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    """Parse the `K=V` values of a repeated option."""
     found = {}
     for text in texts or ():
         key, equals, value = text.partition("=")
@@ -58,13 +57,15 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     return found
 
 
-def show_warnings(box: "Sandbox") -> None:
+def show_warnings(box: Sandbox) -> None:
+    """Print admission's warnings about the sandbox's image."""
     for warning in box.verdict.warnings:
         output.say(warning, "warning", "yellow")
 
 
-def show_changes(box: "Sandbox", applied: bool) -> None:
-    """Say where the work is, unless all of it has been applied."""
-    if (changes := box.saved_changes) and (not applied or changes.state == "interrupted"):
+def show_changes(box: Sandbox, applied: bool) -> None:
+    """Say how to review and apply a closed sandbox's changes, unless --apply has already written them."""
+    changes = box.saved_changes
+    if changes and (not applied or changes.state == "interrupted"):
         output.say(f"saved as {changes.id}: {changes.summary}", "changes")
         output.next_step(f"envbuild changes {changes.id} --patch, then envbuild apply {changes.id}")

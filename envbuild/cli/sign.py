@@ -7,7 +7,7 @@ from envbuild._images.sign import sign_specs
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
 from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password
-from envbuild_attest.admission.signers import describe_signer
+from envbuild_attest.admission.judge.signers import describe_signer
 from envbuild_attest.signing.choice import SigningOptions
 from envbuild_builder.spec.loading import find_specs
 

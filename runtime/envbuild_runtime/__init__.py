@@ -1,4 +1,12 @@
-"""Running an admitted image: the microVM, its guest agent, the workspace and egress."""
+"""The runtime: it starts an admitted image as a sandbox, and runs commands in it.
+
+Start with `sandbox.py`, which is the only way to start one. It takes the `SandboxRequest` of `request.py` through
+admission, has one of the kinds in `isolation/` boot the guest, and attaches `egress/` and the `workspace/`. The result
+is the `RunningSandbox` of `running.py`.
+
+`guest/` is the code that runs inside every image, and `agent/` is the host's side of the protocol that it speaks.
+`drift/` reads a running guest's files for the scanner. `doctor.py` and `garbage.py` serve `doctor` and `gc`.
+"""
 
 from pathlib import Path
 

@@ -1,53 +1,28 @@
-"""What the runtime reports to `doctor`, and what it gives up to `gc`."""
+"""The runtime's part of `envbuild doctor`: whether bubblewrap, QEMU and KVM work on this host."""
 
 import re
-import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-from envbuild_core.digests import short
 from envbuild_core.errors import HostError
-from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
 from envbuild_core.settings import Settings
-from envbuild_core.upkeep import Diagnosis, Garbage, disk_usage
-from envbuild_runtime.isolation import host, snapshots
+from envbuild_core.upkeep import Diagnosis
+from envbuild_runtime.isolation import host
 from envbuild_runtime.isolation.jail import Jail
 from envbuild_runtime.isolation.qemu import accelerator
 
 OLDEST_QEMU = (7, 2)
-UNUSED_SNAPSHOT_DAYS = 30
 
 
 def diagnose(home: Home) -> list[Diagnosis]:
+    """Try each thing that a sandbox needs, and return what was found with the fix for each problem."""
     try:
         host.check_platform()
     except HostError as error:
         return [_problem("sandbox", error)]
     confinement = _bubblewrap()
     return [confinement, _qemu(confined=confinement.status == "ok"), _kvm(home)]
-
-
-def collect(home: Home, keep: set[str], dry_run: bool) -> list[Garbage]:
-    """Remove the snapshots of images not in `keep`, those long unused, and half-written ones.
-
-    A running machine has its own copy, so this never disturbs one.
-    """
-    garbage = []
-    oldest = time.time() - UNUSED_SNAPSHOT_DAYS * 86400
-    for folder in sorted(snapshots.folder(home).glob("*/")):
-        digest = f"sha256:{folder.name}"
-        with snapshots.lock(home, digest):
-            for path in sorted(folder.glob("*")):
-                with suppress(FileNotFoundError):
-                    if digest not in keep or path.suffix != snapshots.SUFFIX or path.lstat().st_mtime < oldest:
-                        garbage.append(Garbage("snapshot", f"{short(digest)} {path.stem}", disk_usage(path)))
-                        if not dry_run:
-                            remove_tree(path)
-            if not dry_run:
-                with suppress(OSError):
-                    folder.rmdir()
-    return garbage
 
 
 def _bubblewrap() -> Diagnosis:
@@ -88,7 +63,8 @@ def _kvm(home: Home) -> Diagnosis:
 
 
 def _run_confined(program: Path, *arguments: str) -> str:
-    with closing(Jail(program, arguments, ())) as jail:
+    """Run a program in the same jail that QEMU gets, and return its output."""
+    with closing(Jail("QEMU", program, arguments, ())) as jail:
         jail.wait(60)
     return jail.output
 

@@ -1,4 +1,4 @@
-"""The options of a sandbox, as keywords. They are resolved and checked once, before anything is admitted or started."""
+"""A sandbox's options: the keywords that a caller gives, and the one request that they are resolved into."""
 
 import math
 import os
@@ -14,28 +14,45 @@ from envbuild_runtime.workspace.edge.globs import Glob
 
 
 class SandboxOptions(TypedDict, total=False):
-    """`envbuild run`'s options. Sizes are bytes or text such as `"2GiB"`."""
+    """The keyword arguments of `Sandbox`, `AsyncSandbox` and `Pool`. They are also the options of `envbuild run`."""
 
     policy: str | os.PathLike[str] | None
+    """The policy file to use instead of the host's own."""
     workspace: str | os.PathLike[str] | None
+    """A folder to copy to /workspace. Changes to the copy are saved for review."""
     apply: bool
+    """Whether to write the workspace's changes back to the folder when the sandbox is closed."""
     deny_read: Sequence[str]
+    """Patterns, as in `.gitignore`, for more files to leave out of the workspace."""
     allow_read: Sequence[str]
+    """Patterns for files to copy in although they are ignored or look like credentials."""
     keep: Sequence[str]
+    """Patterns for files to bring back although git ignores them."""
     allow_hosts: Sequence[str]
+    """Hosts that the guest may reach, besides those that the image allows."""
     secrets: Sequence[str]
+    """Each is `NAME@HOST`: the proxy puts the value of the host's variable NAME into requests to HOST."""
     env: Mapping[str, str]
+    """Variables for every command."""
     labels: Mapping[str, str]
+    """Labels to add to the sandbox's records in the audit log."""
     cpus: int | None
     memory: int | str | None
+    """A number of bytes, or text such as `"2GiB"`."""
     disk: int | str | None
+    """The size of the writable layer, in the same form as `memory`."""
     timeout: float | None
+    """The default limit on each command, in seconds."""
     cold: bool
+    """Whether to boot the guest instead of restoring a snapshot."""
 
 
 @dataclass(frozen=True)
-class Setup:
-    """Resolved options. No path in it depends on the working folder any more."""
+class SandboxRequest:
+    """The resolved `SandboxOptions` of one sandbox: paths are absolute, sizes are bytes and patterns are parsed.
+
+    Admission reads the size and the hosts from this and answers with a `SandboxGrant`.
+    """
 
     policy: Path | None = None
     workspace: Path | None = None
@@ -45,39 +62,47 @@ class Setup:
     keep: tuple[Glob, ...] = ()
     allow_hosts: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    labels: dict[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
     cpus: int | None = None
     memory: int | None = None
     disk: int | None = None
     timeout: float | None = None
     cold: bool = False
 
-    def updated(self, options: SandboxOptions) -> "Setup":
-        """This setup, with `options` resolved and put in place of its own."""
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Every host that the request would open: those that it allows, and those that get a secret."""
+        return self.allow_hosts + tuple(secret.partition("@")[2] for secret in self.secrets)
+
+    def with_options(self, options: SandboxOptions) -> "SandboxRequest":
+        """Return a copy of this request in which `options`, resolved and checked, replace its own values."""
         known = SandboxOptions.__annotations__
         if unknown := sorted(options.keys() - known.keys()):
             hint = did_you_mean(unknown[0], known) or "see docs/python.md"
             raise TypeError(f"a sandbox has no option `{unknown[0]}`; {hint}")
-        resolved: dict[str, Any] = {name: _RESOLVERS.get(name, _same)(value) for name, value in options.items()}
-        setup = replace(self, **resolved)
+        resolved: dict[str, Any] = {
+            name: _RESOLVERS[name](value) if name in _RESOLVERS else value for name, value in options.items()
+        }
+        request = replace(self, **resolved)
+        request._check()
+        return request
+
+    def _check(self) -> None:
         for name in ("cpus", "memory", "disk", "timeout"):
-            if (value := getattr(setup, name)) is not None and (math.isnan(value) or value <= 0):
+            value = getattr(self, name)
+            if value is not None and (math.isnan(value) or value <= 0):
                 raise InputError(f"{name} must be more than 0, not {value}")
-        if setup.workspace is None and (setup.apply or setup.deny_read or setup.allow_read or setup.keep):
+        if self.workspace is None and (self.apply or self.deny_read or self.allow_read or self.keep):
             raise InputError("--apply, --deny-read, --allow-read and --keep need a workspace", hint="add --workspace .")
-        return setup
 
 
-def _same(value: object) -> object:
-    return value
-
-
-def _path(value: str | os.PathLike[str] | None) -> Path | None:
+def _absolute_path(value: str | os.PathLike[str] | None) -> Path | None:
     return None if value is None else Path(value).absolute()
 
 
 def _texts(value: Sequence[str] | None) -> tuple[str, ...]:
+    """Return a list option as a tuple. A single string is one item, and not a sequence of characters."""
     if isinstance(value, Mapping):
         raise TypeError("give a list of text, such as ['NAME@HOST'] for secrets")
     return (value,) if isinstance(value, str) else tuple(value or ())
@@ -85,6 +110,10 @@ def _texts(value: Sequence[str] | None) -> tuple[str, ...]:
 
 def _globs(value: Sequence[str] | None) -> tuple[Glob, ...]:
     return Glob.each(_texts(value))
+
+
+def _variables(value: Mapping[str, str] | None) -> dict[str, str]:
+    return dict(value or {})
 
 
 def _labels(value: Mapping[str, str] | None) -> dict[str, str]:
@@ -95,15 +124,16 @@ def _size(value: int | str | None) -> int | None:
     return parse_size(value) if isinstance(value, str) else value
 
 
+# An option that is not listed here is taken as it is.
 _RESOLVERS: dict[str, Callable[[Any], object]] = {
-    "policy": _path,
-    "workspace": _path,
+    "policy": _absolute_path,
+    "workspace": _absolute_path,
     "deny_read": _globs,
     "allow_read": _globs,
     "keep": _globs,
     "allow_hosts": _texts,
     "secrets": _texts,
-    "env": lambda value: dict(value or {}),
+    "env": _variables,
     "labels": _labels,
     "memory": _size,
     "disk": _size,

@@ -1,10 +1,9 @@
 from contextlib import ExitStack
 
 import pytest
-from support.guests import admit_name
+from support.guests import admit_name, start_guest
 
 from envbuild_core.home import Home
-from envbuild_runtime.agent.machine import Machine
 
 
 @pytest.fixture(scope="session")
@@ -14,13 +13,14 @@ def admitted(workshop, base_image):
 
 
 @pytest.fixture
-def start(admitted, workshop):
+def start(admitted, workshop, base_image):
     """Starts a machine that lasts as long as the test: by default from the reference image's shared snapshot."""
     with ExitStack() as stack:
 
-        def start(resources=None, *, image=admitted, home=None, cold=False):
-            machine = Machine.start(image, resources, home=home or Home.at(workshop.home), cold=cold)
-            return stack.enter_context(machine)
+        def start(request=None, *, image=admitted, home=None, cold=False):
+            if request:
+                image = stack.enter_context(admit_name(base_image, Home.at(workshop.home), request))
+            return stack.enter_context(start_guest(image, home or Home.at(workshop.home), cold))
 
         yield start
 
@@ -28,5 +28,5 @@ def start(admitted, workshop):
 @pytest.fixture(scope="module")
 def machine(admitted, workshop):
     """One machine for a module's tests."""
-    with Machine.start(admitted, home=Home.at(workshop.home)) as machine:
+    with start_guest(admitted, Home.at(workshop.home)) as machine:
         yield machine

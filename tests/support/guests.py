@@ -10,6 +10,7 @@ from envbuild_attest.admission import admit
 from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.image.store import Store
+from envbuild_runtime.isolation.choice import choose_isolation
 
 PATIENCE = 300
 
@@ -20,10 +21,14 @@ class Result(NamedTuple):
     err: str
 
 
-def admit_name(name, home):
+def admit_name(name, home, request=None):
     store = Store(home)
     folder = store.folder(store.resolve(name).digest)
-    return admit(folder, policy=load_policy(None, home), home=home, log=AuditLog(home.audit_log))
+    return admit(folder, policy=load_policy(None, home), home=home, log=AuditLog(home.audit_log), request=request)
+
+
+def start_guest(admitted, home, cold=False):
+    return choose_isolation(home).start(admitted, cold=cold)
 
 
 def run(machine, command, input=b"", **options):

@@ -5,9 +5,9 @@ import inspect
 import typer
 
 import envbuild
-from envbuild._sandbox.options import SandboxOptions
 from envbuild._sandbox.sandbox import CommandOptions
 from envbuild.cli import app
+from envbuild_runtime.request import SandboxOptions
 
 INTERNAL = {
     f"Verdict.{name}" for name in ("assessment", "config", "inventory", "manifest", "policy", "signers", "to_audit")

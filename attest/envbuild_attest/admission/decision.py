@@ -1,71 +1,66 @@
-"""Admission, top to bottom. It uses no network, and any exception on the way is a refusal.
+"""The one place where a boot is allowed or refused.
 
-1. Enough signers' bundles verify, with the right payload type, predicate type and subject. The signed name is the one
-   that was asked for, and the image is not revoked.
-2. Every byte of the image matches the manifest.
-3. The inventory derived from those bytes equals the signed SBOM.
-4. Today's policy and advisories hold for that inventory.
-5. The verdict goes to the audit log.
+`_decide` lists the steps. The signatures are gathered and judged first, so that an image that is unsigned or revoked
+is never copied or scanned. Only then are its contents gathered and judged. An exception in any step becomes a failed
+check, and therefore a refusal.
 
-Each of the first three runs only when the ones before it passed, so nothing unsigned or revoked is copied or scanned.
+A refusal raises `AdmissionRefused`. A pass returns an `Admitted`, which no other module can create and without which
+the runtime starts nothing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from envbuild_attest.admission import rules
-from envbuild_attest.admission.cache import Cache
 from envbuild_attest.admission.candidate import Candidate
-from envbuild_attest.admission.inventory import check_sbom, live_inventory
-from envbuild_attest.admission.rules import SandboxRequest
-from envbuild_attest.admission.signers import Endorsement, check_signers
-from envbuild_attest.admission.source import Source
-from envbuild_attest.admission.verdict import CHECKS, AdmissionRefused, Check, Reason, Verdict
-from envbuild_attest.advisories.database import assess
+from envbuild_attest.admission.gather.files import ImageFiles
+from envbuild_attest.admission.gather.steps import gather_contents, gather_signatures
+from envbuild_attest.admission.grant import RequestedAccess, SandboxGrant
+from envbuild_attest.admission.judge.steps import Judge
+from envbuild_attest.admission.storing import store_if_authentic
+from envbuild_attest.admission.verdict import AdmissionRefused, Verdict
 from envbuild_attest.policy.model import Policy
 from envbuild_core.audit.log import AuditLog
-from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
-from envbuild_core.image.folder import Image
-from envbuild_core.image.manifest import SandboxDefaults
-from envbuild_core.parsing.units import format_size, timestamp
 
+# Only this module has this object, so only this module can create an `Admitted`.
 _PROOF = object()
-_DEFAULTS = SandboxRequest()
 
 
 class Admitted:
-    """An open image that passed admission, and the only thing that the runtime will boot. `admit` makes it."""
+    """An open image that has passed admission, together with what its sandbox was granted.
 
-    def __init__(self, proof: object, source: Source, verdict: Verdict, sandbox: SandboxDefaults) -> None:
+    `gc` leaves the image alone until this is closed.
+    """
+
+    def __init__(self, proof: object, files: ImageFiles, verdict: Verdict, grant: SandboxGrant) -> None:
         if proof is not _PROOF or not verdict.admitted:
             raise TypeError("only admission makes an Admitted")
-        self._source = source
-        self.image = source.image
+        self._files = files
+        self.image = files.open()
         self.verdict = verdict
-        self.sandbox = sandbox
+        self.grant = grant
 
-    @property
-    def policy(self) -> Policy:
-        return self.verdict.policy
-
-    def renew(self, candidate: Candidate, *, policy: Policy, log: AuditLog, request: SandboxRequest) -> None:
+    def renew(
+        self,
+        candidate: Candidate,
+        *,
+        policy: Policy,
+        log: AuditLog,
+        request: RequestedAccess | None = None,
+        accelerator: str | None = None,
+    ) -> None:
         """Admit the image again for a guest that already runs it, or raise `AdmissionRefused`.
 
-        `candidate` is where the reference to this image leads now. Every step runs as for a fresh start, except that
-        the bytes are not hashed again: dm-verity has guarded them since.
+        `candidate` is what the user's reference leads to now. Every step runs as for a new start, except that the bytes
+        are not hashed again, because dm-verity has guarded them in the guest since the first admission.
         """
-        verdict = _decide(self._source, candidate, policy, request, log, deep=False)
-        if not verdict.admitted:
-            raise AdmissionRefused(verdict)
-        self.verdict, self.sandbox = verdict, request.over(self.image.config.sandbox, candidate.spec_hosts)
+        self.verdict, self.grant = _decide(self._files, candidate, policy, request, accelerator, log, deep=False)
 
     def close(self) -> None:
-        self._source.close()
+        """Close the image's files. A machine that was started from them keeps running."""
+        self._files.close()
 
     def __enter__(self) -> Self:
         return self
@@ -81,23 +76,26 @@ def admit(
     home: Home,
     log: AuditLog,
     deep: bool = False,
-    request: SandboxRequest = _DEFAULTS,
+    request: RequestedAccess | None = None,
+    accelerator: str | None = None,
 ) -> Admitted:
-    """Admit an image, in the store or outside it, or raise `AdmissionRefused`. A bare folder asks for no name."""
+    """Admit an image from the store or from any other folder, or raise `AdmissionRefused`.
+
+    `request` and `accelerator` describe the sandbox that is about to start, and are None when none is. With `deep`, no
+    cached result is trusted and the in-toto layouts are verified too.
+    """
     candidate = image if isinstance(image, Candidate) else Candidate(image)
     with ExitStack() as stack:
-        source = Source(candidate.folder, home)
-        stack.callback(source.close)
-        verdict = _decide(source, candidate, policy, request, log, deep)
-        if not verdict.admitted:
-            raise AdmissionRefused(verdict)
-        admitted = Admitted(_PROOF, source, verdict, request.over(source.image.config.sandbox, candidate.spec_hosts))
+        files = ImageFiles(candidate.folder, home)
+        stack.callback(files.close)
+        verdict, grant = _decide(files, candidate, policy, request, accelerator, log, deep=deep)
+        admitted = Admitted(_PROOF, files, verdict, grant)
         stack.pop_all()
         return admitted
 
 
 def examine(image: Candidate | Path, *, policy: Policy, home: Home, log: AuditLog, deep: bool = False) -> Verdict:
-    """The verdict, whichever way it goes."""
+    """Run admission and return its verdict, whether the image passed or was refused."""
     try:
         with admit(image, policy=policy, home=home, log=log, deep=deep) as admitted:
             return admitted.verdict
@@ -106,96 +104,30 @@ def examine(image: Candidate | Path, *, policy: Policy, home: Home, log: AuditLo
 
 
 def _decide(
-    source: Source, candidate: Candidate, policy: Policy, request: SandboxRequest, log: AuditLog, deep: bool
-) -> Verdict:
-    draft = _Draft(policy)
-    _run_checks(draft, source, candidate, request, deep)
-    with draft.checking("policy"):
-        log.record("admission", accelerator=request.accelerator, **draft.verdict.to_audit())
-    return draft.verdict
+    files: ImageFiles,
+    candidate: Candidate,
+    policy: Policy,
+    request: RequestedAccess | None,
+    accelerator: str | None,
+    log: AuditLog,
+    *,
+    deep: bool,
+) -> tuple[Verdict, SandboxGrant]:
+    """Gather, judge, store and log. Return the verdict and the grant, or raise `AdmissionRefused`."""
+    judge = Judge(policy, candidate, request, accelerator)
 
+    signatures = gather_signatures(files, candidate, policy, deep=deep)
+    judge.judge_signatures(signatures)
 
-def _run_checks(draft: "_Draft", source: Source, candidate: Candidate, request: SandboxRequest, deep: bool) -> None:
-    policy, started = draft.verdict.policy, datetime.now(UTC)
-    with draft.checking("signature") as report:
-        draft.verdict = replace(draft.verdict, image=source.digest)
-        cache = Cache(source.home, source.digest, deep)
-        attestations = candidate.attestations or source.attestations_in(candidate.folder)
-        check, signers = check_signers(attestations, lambda: source.config.name, candidate.name, policy, cache)
-        draft.verdict = replace(draft.verdict, signers=signers)
-        report(check)
-        if revoked := rules.check_revocation(source.digest, policy):
-            report(revoked)
-            if signers:
-                draft.verdict = replace(draft.verdict, config=source.config)  # The refusal can then name the image.
-    if draft.failed:
-        return
+    if not judge.has_refused:
+        contents = gather_contents(files, judge.verdict.signers, deep=deep)
+        judge.judge_contents(contents, now=datetime.now(UTC))
 
-    with draft.checking("integrity") as report:
-        image = source.image
-        draft.verdict = replace(draft.verdict, manifest=image.manifest, config=image.config)
-        hashed_at = source.check_bytes()
-        draft.verdict = replace(draft.verdict, hashed_at=hashed_at)
-        inventory = live_inventory(image, source.home, deep)  # it also ties layer digests and verity to these bytes
-        size = format_size(sum(layer.size for layer in image.manifest.layers.values()))
-        detail = f"all {size} match the manifest"
-        if hashed_at < started:
-            detail = f"{size} were hashed at {timestamp(hashed_at)}, and dm-verity has guarded the root since"
-        report(Check.of("integrity", detail, [], _check_layouts(image, signers) if deep else []))
-    if draft.failed:
-        return
+    with judge.failing_on_error("sbom"):
+        store_if_authentic(files, judge.verdict)
+    with judge.failing_on_error("policy"):
+        log.record("admission", accelerator=accelerator, **judge.verdict.to_audit())
 
-    draft.verdict = replace(draft.verdict, inventory=inventory)
-    with draft.checking("sbom") as report:
-        check, signers = check_sbom(image, inventory, signers, cache)
-        draft.verdict = replace(draft.verdict, signers=signers)
-        report(check)
-        if not draft.failed:
-            source.keep(signers)
-
-    with draft.checking("models") as report:
-        report(rules.check_models(inventory, policy.models))
-    with draft.checking("advisories") as report:
-        assessment = assess(inventory, source.home)
-        draft.verdict = replace(draft.verdict, assessment=assessment)
-        report(rules.check_advisories(assessment, policy.advisories, datetime.now(UTC)))
-    with draft.checking("policy") as report:
-        sandbox = request.over(image.config.sandbox, candidate.spec_hosts)
-        denied = rules.check_sandbox(sandbox, request.accelerator, policy.sandbox)
-        report(rules.check_policy(inventory, policy, denied))
-
-
-def _check_layouts(image: Image, signers: Sequence[Endorsement]) -> list[str]:
-    from envbuild_attest.evidence.layout import check_layout
-
-    return [
-        f"not checked: {each.signer.id} signed no in-toto layout"
-        for each in signers
-        if not check_layout(each.attestation, each.provenance.statement.predicate, image)
-    ]
-
-
-class _Draft:
-    """A verdict in the making. Every check starts as not checked."""
-
-    def __init__(self, policy: Policy) -> None:
-        skipped = tuple(Check(name, "not-checked", "not checked: an earlier check failed") for name in CHECKS)
-        self.verdict = Verdict(None, skipped, policy)
-
-    @property
-    def failed(self) -> bool:
-        return any(check.status == "fail" for check in self.verdict.checks)
-
-    @contextmanager
-    def checking(self, name: str) -> Iterator[Callable[[Check], None]]:
-        """Give the function that reports a check, and fail the check `name` on any exception."""
-        try:
-            yield self._report
-        except Exception as error:
-            code = error.code if isinstance(error, EvidenceError) else "internal-error"
-            message = str(error) if isinstance(error, EnvbuildError | OSError) else repr(error)
-            self._report(Check(name, "fail", message, (*self.verdict.check(name).reasons, Reason(code, message))))
-
-    def _report(self, check: Check) -> None:
-        checks = tuple(check if old.name == check.name else old for old in self.verdict.checks)
-        self.verdict = replace(self.verdict, checks=checks)
+    if not judge.verdict.admitted or judge.grant is None:
+        raise AdmissionRefused(judge.verdict)
+    return judge.verdict, judge.grant

@@ -1,4 +1,4 @@
-"""What admission found."""
+"""The result of admission: six checks, the reasons for a refusal, and the exception that carries them."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -8,7 +8,7 @@ from envbuild_core.errors import EnvbuildError
 from envbuild_core.parsing.units import timestamp
 
 if TYPE_CHECKING:
-    from envbuild_attest.admission.signers import Endorsement
+    from envbuild_attest.admission.facts import Endorsement
     from envbuild_attest.advisories.database import Assessment
     from envbuild_attest.policy.model import Policy
     from envbuild_attest.scan.inventory import Inventory
@@ -21,30 +21,46 @@ Status = Literal["pass", "fail", "warn", "not-checked"]
 
 @dataclass(frozen=True)
 class Reason:
+    """One reason for which admission refused an image."""
+
     code: str
+    """A stable word for programs, such as `unsigned` or `sbom-mismatch`."""
     message: str
+    """A sentence for people. Its wording may change."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one of admission's six checks."""
+
     name: str
+    """One of `signature`, `integrity`, `sbom`, `models`, `advisories` and `policy`."""
     status: Status
     detail: str
+    """One line that says what was checked, or why it was not."""
     reasons: tuple[Reason, ...] = field(default=(), repr=False)
     warnings: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, name: str, detail: str, reasons: list[Reason], warnings: list[str]) -> "Check":
-        """A check that ran: it fails on any reason, and otherwise warns on any warning."""
-        status: Status = "fail" if reasons else "warn" if warnings else "pass"
+        """Return a check that was run. It fails if it has a reason, and otherwise warns if it has a warning."""
+        status: Status = "pass"
+        if reasons:
+            status = "fail"
+        elif warnings:
+            status = "warn"
         return cls(name, status, detail, tuple(dict.fromkeys(reasons)), tuple(dict.fromkeys(warnings)))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The six checks, and the evidence that they established. What admission did not reach is None."""
+    """Admission's decision on one image: the outcome of each check, and the facts that the checks established.
+
+    A fact that admission did not get as far as establishing is None.
+    """
 
     image: str | None
+    """The image's digest."""
     checks: tuple[Check, ...]
     policy: "Policy" = field(repr=False)
     signers: tuple["Endorsement", ...] = field(default=(), repr=False)
@@ -53,11 +69,11 @@ class Verdict:
     inventory: "Inventory | None" = field(default=None, repr=False)
     assessment: "Assessment | None" = field(default=None, repr=False)
     hashed_at: datetime | None = None
-    """When every byte was hashed. For a sandbox from a pool, that was when its machine started."""
+    """When every byte of the image was hashed. For a sandbox from a pool, that was when its machine started."""
 
     @property
     def admitted(self) -> bool:
-        """No check failed, and only the advisories may have gone unchecked."""
+        """Whether the image may boot: every check passed or warned, except that the advisories may be unchecked."""
         return all(
             check.status in ("pass", "warn") or (check.name, check.status) == ("advisories", "not-checked")
             for check in map(self.check, CHECKS)
@@ -65,20 +81,25 @@ class Verdict:
 
     @property
     def name(self) -> str | None:
+        """The image's signed name, or None if no trusted signer vouched for it."""
         return self.config.name if self.config else None
 
     @property
     def reasons(self) -> tuple[Reason, ...]:
+        """Every reason for the refusal, in the order of the checks. It is empty for an admitted image."""
         return tuple(reason for check in self.checks for reason in check.reasons)
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """What did not refuse the image but deserves attention, including what was not checked."""
         return tuple(warning for check in self.checks for warning in check.warnings)
 
     def check(self, name: str) -> Check:
+        """Return the check that has this name."""
         return next(check for check in self.checks if check.name == name)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `envbuild verify --json` prints."""
         return {
             "admitted": self.admitted,
             "image": self.image,
@@ -87,10 +108,11 @@ class Verdict:
             "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in self.checks],
             "reasons": [asdict(reason) for reason in self.reasons],
             "warnings": list(self.warnings),
-            "hashed_at": self.hashed_at and timestamp(self.hashed_at),
+            "hashed_at": timestamp(self.hashed_at) if self.hashed_at else None,
         }
 
     def to_audit(self) -> dict[str, Any]:
+        """Return the fields of the audit log's `admission` record."""
         return {
             "admitted": self.admitted,
             "image": self.image,
@@ -98,7 +120,7 @@ class Verdict:
             "signers": list(dict.fromkeys(endorsement.signer.id for endorsement in self.signers)),
             "policy": self.policy.digest,
             "policy_files": {str(path): digest for path, digest in self.policy.files.items()},
-            "hashed_at": self.hashed_at and timestamp(self.hashed_at),
+            "hashed_at": timestamp(self.hashed_at) if self.hashed_at else None,
             "advisories": self.assessment.digest if self.assessment else None,
             "checks": {check.name: check.status for check in self.checks},
             "reasons": [asdict(reason) for reason in self.reasons],
@@ -106,7 +128,7 @@ class Verdict:
 
 
 class AdmissionRefused(EnvbuildError):
-    """The image may not boot. Each of `reasons` has a `code` and a `message`."""
+    """Raised when an image may not boot. `reasons` says why, and `verdict` has the outcome of every check."""
 
     exit_status = 3
 

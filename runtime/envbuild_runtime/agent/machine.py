@@ -1,116 +1,67 @@
-"""A running microVM. `Machine.start` is the only way to one, and it takes only an admitted image."""
+"""A running guest, as the rest of the runtime sees it under any kind of isolation."""
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Self
+from typing import Protocol, Self
 
-from envbuild_attest.admission import Admitted, rules
-from envbuild_core import limits, progress
-from envbuild_core.errors import EnvbuildError, EvidenceError, HostError
-from envbuild_core.guest_layout import USER_ID
-from envbuild_core.home import Home
-from envbuild_core.image.manifest import SandboxDefaults
+from envbuild_attest.admission import SandboxGrant
+from envbuild_core import guest_layout, limits
+from envbuild_core.errors import EnvbuildError
 from envbuild_core.text import printable
-from envbuild_runtime.agent import defaults, proxy_port
+from envbuild_runtime.agent import proxy_port
+from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.agent.process import Process
+from envbuild_runtime.agent.startup import wake
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.isolation import snapshots
-from envbuild_runtime.isolation.qemu import accelerator, instance
-from envbuild_runtime.isolation.qemu.command_line import Plan, Resources
-from envbuild_runtime.isolation.qemu.instance import Instance
-
-__all__ = ["BASE_ENV", "Machine", "Process", "Resources"]
 
 BASE_ENV: Mapping[str, str] = MappingProxyType(
     {
-        "PATH": "/opt/venv/bin:/node_modules/.bin:/opt/nix/bin:"
-        "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:" + defaults.PROGRAMS,
-        "GIT_CONFIG_SYSTEM": defaults.GIT_CONFIG,
-        "HOME": "/home/sandbox",
-        "USER": "sandbox",
-        "LOGNAME": "sandbox",
-        "SHELL": "/bin/bash",
+        "PATH": f"{guest_layout.IMAGE_PATH}:{guest_layout.DEFAULT_PROGRAMS}",
+        "GIT_CONFIG_SYSTEM": guest_layout.DEFAULT_GIT_CONFIG,
+        "HOME": guest_layout.HOME,
+        "USER": guest_layout.USER_NAME,
+        "LOGNAME": guest_layout.USER_NAME,
+        "SHELL": guest_layout.SHELL,
         "LANG": "C.UTF-8",
     }
 )
+"""The variables of a command before the image or the user adds any. None of them comes from the host."""
+
+
+class GuestControls(Protocol):
+    """What an isolation provides for one guest: the channel to its agent, and the means to pause and end it."""
+
+    @property
+    def channel(self) -> Channel:
+        """The channel to the guest's agent."""
+
+    def pause(self) -> None:
+        """Stop running the guest's code."""
+
+    def resume(self) -> None:
+        """Continue running the guest's code."""
+
+    def close(self) -> None:
+        """End the guest, and free everything that it held on the host."""
 
 
 class Machine:
-    """Any thread may use it. Once the guest stops or breaks the protocol, every use raises `GuestError`."""
+    """A running guest that takes commands. An `Isolation` creates it from an admitted image.
 
-    def __init__(self, running: Instance, stack: ExitStack, *, restored: bool) -> None:
-        self.accelerator = running.plan.accelerator
-        self.resources = running.plan.resources
+    Any thread may use it. Once the guest has stopped or broken the protocol, every use raises `GuestError`.
+    """
+
+    def __init__(self, controls: GuestControls, grant: SandboxGrant, accelerator: str, *, restored: bool) -> None:
+        self.grant = grant
+        """What admission had granted when the guest started, which gives its size."""
+        self.accelerator = accelerator
+        """What really runs the guest. It differs from what admission was told after a fall back to emulation."""
         self.restored = restored
-        """Whether it started without a boot."""
-        self._instance, self._channel, self._stack = running, running.channel, stack
+        """Whether the guest came from an existing snapshot, so that nothing had to boot."""
+        self._controls, self._channel = controls, controls.channel
         self._lock = threading.RLock()
-
-    @classmethod
-    def start(cls, admitted: Admitted, resources: Resources | None = None, *, home: Home, cold: bool = False) -> Self:
-        """Restore the image's snapshot, making one first if need be. `cold` boots, and neither uses nor makes one.
-
-        `resources` default to those that were admitted. The machine does not need `admitted` to stay open.
-        """
-        if not isinstance(admitted, Admitted):
-            raise TypeError("only an admitted image can boot")
-        resources = resources or Resources(admitted.sandbox.cpus, admitted.sandbox.memory, admitted.sandbox.disk)
-        plan = Plan(resources, accelerator.choose(home), admitted.image.config.verity)
-        resources.check()
-        if refusal := _refusal(admitted, plan):
-            raise HostError(refusal)
-        try:
-            machine = cls._start(admitted, plan, home, cold)
-        except GuestError as error:
-            emulated = replace(plan, accelerator=accelerator.EMULATION)
-            if plan != emulated and accelerator.has_worked(home):
-                error.hint = (
-                    error.hint or f"KVM has worked on this host, so try again; {accelerator.how_to_emulate(home)}"
-                )
-            if plan == emulated or not accelerator.may_fall_back(home) or _refusal(admitted, emulated):
-                raise
-        else:
-            if plan.accelerator == accelerator.KVM:
-                accelerator.record_kvm_success(home)
-            return machine
-        machine = cls._start(admitted, emulated, home, cold)
-        accelerator.record_kvm_failure(home)  # only now is it clear that the image was not at fault
-        return machine
-
-    @classmethod
-    def _start(cls, admitted: Admitted, plan: Plan, home: Home, cold: bool) -> Self:
-        title = f"Booting {admitted.image.config.name}"
-        if not cold:
-            snapshot = snapshots.Snapshot(home, admitted.image.digest, plan)
-            if machine := cls._restore(admitted, plan, snapshot):
-                return machine
-            with snapshots.lock(home, admitted.image.digest):
-                if machine := cls._restore(admitted, plan, snapshot):
-                    return machine
-                with progress.step(f"{title} for the first time"):
-                    failure = instance.make_snapshot(admitted, plan, home, snapshot)
-            if failure:
-                progress.warn(f"cannot save a snapshot, so this sandbox boots afresh: {failure}")
-            elif machine := cls._restore(admitted, plan, snapshot):
-                machine.restored = False
-                return machine
-        with ExitStack() as stack, progress.step(title):
-            return cls(instance.boot(stack, admitted, plan, home), stack.pop_all(), restored=False)
-
-    @classmethod
-    def _restore(cls, admitted: Admitted, plan: Plan, snapshot: snapshots.Snapshot) -> Self | None:
-        try:
-            with ExitStack() as stack:
-                running = instance.restore(stack, admitted, plan, snapshot)
-                return cls(running, stack.pop_all(), restored=True) if running else None
-        except (EvidenceError, GuestError) as error:
-            progress.warn(f"dropped a snapshot that could not be restored: {error.message}")
-            snapshot.drop()
-            return None
 
     @property
     def running(self) -> bool:
@@ -123,7 +74,7 @@ class Machine:
         return self._channel.is_inherited
 
     def check_process(self) -> None:
-        """Raise in a forked child, where waiting for the machine would never end."""
+        """Raise in a forked child, which lacks the channel's threads and would wait for the guest for ever."""
         self._channel.check_process()
 
     def spawn(
@@ -131,34 +82,34 @@ class Machine:
         argv: Sequence[str],
         *,
         env: Mapping[str, str] = BASE_ENV,
-        cwd: str = "/workspace",
+        cwd: str = guest_layout.WORKSPACE,
         terminal: tuple[int, int] | None = None,
         timeout: float | None = None,
         inspect: bool = False,
-        user: int = USER_ID,
+        user: int = guest_layout.USER_ID,
     ) -> Process:
-        """Start a command as `user`, with exactly the variables `env`, whose PATH finds the program.
+        """Start a command as `user`, with exactly the variables in `env`. The program is looked up on that PATH.
 
-        `terminal` is rows and columns. After `timeout` seconds the command's whole tree is killed. With `inspect` it
-        may read any file, and other commands cannot trace it.
+        `terminal` is a number of rows and of columns. After `timeout` seconds, the command and all its descendants are
+        killed. With `inspect` the command may read any file, and other commands cannot trace it.
         """
-        self._check_awake()
+        self._check_not_paused()
         return Process(
             self._channel, argv, env=env, cwd=cwd, terminal=terminal, timeout=timeout, inspect=inspect, user=user
         )
 
     def kill_all(self) -> None:
         """End every process of the sandbox's user, and wait until they are gone."""
-        self._check_awake()
+        self._check_not_paused()
         self._channel.call("kill", command=None).result()
 
     def changed_paths(self) -> list[str]:
-        """Every file and link that was written or removed since boot, as the guest reports it: absolute and sorted.
+        """Return the sorted, absolute paths of the files and links that the guest says it has written or removed.
 
-        Folders are not listed, but what they held or hold is.
+        A folder that was added or removed is not listed itself, but the files in it are.
         """
         source = Path(__file__).with_name("list_changes.py").read_text()
-        process = self.spawn(["/usr/bin/python3", "-I", "-S", "-c", source], env={}, cwd="/", inspect=True)
+        process = self.spawn([guest_layout.SYSTEM_PYTHON, "-I", "-S", "-c", source], env={}, cwd="/", inspect=True)
         listing, errors = process.communicate(limit=limits.MAX_CHANGED_PATHS_BYTES)
         if status := process.wait():
             detail = printable(errors[-300:].decode(errors="replace").strip()) or f"exit status {status}"
@@ -168,42 +119,42 @@ class Machine:
         return sorted(listing.decode(errors="surrogateescape").split("\0")[:-1])
 
     def serve_proxy(self, handler: proxy_port.Handler) -> None:
-        """Hand each connection to 127.0.0.1:3128 in the guest to `handler`, on a thread of its own. Call it once.
+        """Start passing each connection to the guest's proxy port to `handler`, on a thread of its own.
 
-        The socket is closed when the handler returns. Before this call the port refuses connections.
+        Call this once. Until then the port refuses connections. Each socket is closed when its handler returns.
         """
-        self._check_awake()
+        self._check_not_paused()
         proxy_port.serve(self._channel, handler)
 
     def warm(self) -> None:
-        """Run what every command needs, so that an emulator has translated it. Worth doing before a pause."""
+        """Run two trivial commands, so that an emulator has already translated the code that starts a command."""
         for argv in (["true"], ["/bin/sh", "-c", "true"]):
-            self._instance.wake()
+            wake(self._channel)
             self.spawn(argv, timeout=limits.ANSWER_SECONDS).communicate()
 
     def pause(self) -> None:
-        """Stop the guest's CPUs, so that it costs the host none."""
+        """Stop the guest, so that it takes none of the host's CPU time."""
         with self._lock:
             self._channel.check()
             self._channel.paused = True
-            self._instance.monitor.execute("stop")
+            self._controls.pause()
 
     def resume(self) -> None:
-        """Carry on, with the right time."""
+        """Continue a paused guest, and give it the current time."""
         with self._lock:
             self._channel.check()
             if self._channel.paused:
-                self._instance.monitor.execute("cont")
+                self._controls.resume()
                 self._channel.paused = False
-                self._instance.wake().result()
+                wake(self._channel).result()
 
     def close(self) -> None:
-        """End the machine and discard its disk. In a forked child this does nothing: the machine is its parent's."""
+        """End the machine and discard its disk. In a forked child this does nothing, since the parent owns it."""
         if self.is_inherited:
             return
         self._channel.fail(GuestError("the sandbox is closed"))
         with self._lock:
-            self._stack.close()
+            self._controls.close()
 
     def __enter__(self) -> Self:
         return self
@@ -211,14 +162,7 @@ class Machine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_awake(self) -> None:
+    def _check_not_paused(self) -> None:
         self._channel.check()
         if self._channel.paused:
             raise EnvbuildError("the machine is paused", hint="resume it first")
-
-
-def _refusal(admitted: Admitted, plan: Plan) -> str | None:
-    """What the policy has against a plan, which may differ from the one that admission saw."""
-    size = SandboxDefaults(plan.resources.cpus, plan.resources.memory, plan.resources.disk)
-    reasons = rules.check_sandbox(size, plan.accelerator, admitted.policy.sandbox)
-    return "; ".join(f"{reason.code}: {reason.message}" for reason in reasons) or None

@@ -1,48 +1,72 @@
-"""What a machine needs from this host: the platform, its programs, and facts about its CPU."""
+"""What an isolation needs to know about this host: its platform, its programs, its memory and its CPU."""
 
 import os
 import platform
 import shutil
-import sys
 from functools import cache
 from pathlib import Path
 
-from envbuild_core.errors import HostError
+from envbuild_attest.admission import SandboxGrant
+from envbuild_core import limits
+from envbuild_core.errors import HostError, InputError
+from envbuild_core.parsing.units import format_size
+from envbuild_core.platform import PLATFORM
 
-QEMU = "qemu-system-x86_64"
+QEMU = PLATFORM.qemu
 BUBBLEWRAP = "bwrap"
 PACKAGES = {QEMU: "qemu-system-x86", BUBBLEWRAP: "bubblewrap"}
+"""The Debian package that provides each program."""
 
 
 def check_platform() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    """Raise `HostError` unless this host can run the images that envbuild builds."""
+    if not PLATFORM.is_host():
         raise HostError(
-            f"sandboxes run only on x86-64 Linux, and this is {platform.system()} on {platform.machine()}",
+            f"sandboxes run only on {PLATFORM.description}, and this is {platform.system()} on {platform.machine()}",
             hint="run them on such a machine; `envbuild verify`, `sbom` and `log` work here",
         )
 
 
+def check_size(grant: SandboxGrant) -> None:
+    """Raise `InputError` if no guest of this size can work on this host, whatever the policy allows."""
+    host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name, value, least, most, show in (
+        ("cpus", grant.cpus, 1, limits.MAX_CPUS, str),
+        ("memory", grant.memory, limits.MIN_MEMORY_BYTES, host_memory, format_size),
+        ("disk", grant.disk, limits.MIN_DISK_BYTES, limits.MAX_DISK_BYTES, format_size),
+    ):
+        if not least <= value <= most:
+            raise InputError(
+                f"a sandbox's {name} must be from {show(least)} to {show(most)} on this host, not {show(value)}",
+                hint=f"set it with --{name}",
+            )
+
+
 def program(name: str) -> Path:
-    if not (path := shutil.which(name)):
+    """Return the real path of one of the programs in `PACKAGES`, or raise a `HostError` that says how to install it."""
+    path = shutil.which(name)
+    if not path:
         raise HostError(f"{name} is not installed", hint=f"sudo apt-get install {PACKAGES[name]}")
     return Path(path).resolve()
 
 
-def memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 @cache
 def cpu() -> dict[str, str]:
-    """The first processor's entry in /proc/cpuinfo."""
-    facts = {}
+    """Return the fields of the first processor in /proc/cpuinfo."""
+    fields = {}
     with open("/proc/cpuinfo") as file:
-        while (line := file.readline()).strip():
+        for line in file:
+            if not line.strip():
+                break
             name, _, value = line.partition(":")
-            facts[name.strip()] = value.strip()
-    return facts
+            fields[name.strip()] = value.strip()
+    return fields
 
 
 def clock_megahertz() -> int:
-    """The rate of the time-stamp counter. BogoMIPS is twice that, while `cpu MHz` moves with the load."""
-    return round(float(cpu().get("bogomips", 0)) / 2 or float(cpu()["cpu MHz"]))
+    """Return the rate of the CPU's time-stamp counter.
+
+    BogoMIPS is twice that rate, and is preferred because `cpu MHz` changes with the load.
+    """
+    bogomips = float(cpu().get("bogomips", 0))
+    return round(bogomips / 2 if bogomips else float(cpu()["cpu MHz"]))

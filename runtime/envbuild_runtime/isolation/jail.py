@@ -1,4 +1,7 @@
-"""Runs QEMU inside bubblewrap, with no network and no view of the user's files, for no longer than envbuild lives."""
+"""Running a program inside bubblewrap, with no network, no view of the user's files, and no life beyond envbuild's.
+
+This is the second line of defence: code that escapes from a guest into QEMU finds nothing to read and nowhere to go.
+"""
 
 import json
 import os
@@ -15,12 +18,15 @@ from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.isolation import host
-from envbuild_runtime.isolation.qemu.accelerator import DEVICE
 
 _GATE = Path(__file__).with_name("gate.sh")
-_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_SYSTEM_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_OUTPUT_LINES = 8
+
+# Words in bubblewrap's complaint that mean that this host does not allow unprivileged user namespaces.
 _NAMESPACE_WORDS = ("namespace", "uid map", "RTM_NEWADDR", "Operation not permitted", "Permission denied")
-_NAMESPACE_FIXES = (
+# The kernel settings that can forbid those, each with the value that forbids and a value that allows.
+_NAMESPACE_SETTINGS = (
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
     ("user.max_user_namespaces", "0", "15000"),
@@ -28,25 +34,35 @@ _NAMESPACE_FIXES = (
 
 
 class Jail:
-    """The kernel kills a jail when the thread that started it ends, so each has a thread that lasts as long."""
+    """One program that runs inside bubblewrap. Creating the jail starts it.
 
-    def __init__(self, program: Path, arguments: Sequence[str], fds: Sequence[int], *, kvm: bool = False) -> None:
+    The program inherits the descriptors in `fds`, and can open no device but /dev/null and those in `devices`. `title`
+    is its name in messages.
+
+    bubblewrap's `--die-with-parent` ends the jail when the *thread* that started it ends. So each jail is started by a
+    thread of its own, which collects the program's output and lives as long as the program does.
+    """
+
+    def __init__(
+        self, title: str, program: Path, arguments: Sequence[str], fds: Sequence[int], devices: Sequence[str] = ()
+    ) -> None:
+        self._title = title
         self._pid: int | None = None
         self._status: int | None = None
         self._output = b""
+        # gate.sh reports on `gate` that it is confined, and starts the program when we answer. bubblewrap writes the
+        # program's process id to `info`.
         gate, their_gate = socket.socketpair()
         info, their_info = socket.socketpair()
         with gate, info:
-            command = [
-                *_bubblewrap(program, kvm),
-                *("--info-fd", str(their_info.fileno()), "--", str(Path("/bin/sh").resolve()), "-c", _GATE.read_text()),
-                *("sh", str(program), *arguments),
-            ]
-            self._keeper = threading.Thread(target=self._keep, args=(command, fds, their_gate, their_info), daemon=True)
-            self._keeper.start()
+            command = _bubblewrap_command(program, devices)
+            command += ["--info-fd", str(their_info.fileno()), "--"]
+            command += [str(Path("/bin/sh").resolve()), "-c", _GATE.read_text(), "sh", str(program), *arguments]
+            self._parent = threading.Thread(target=self._run, args=(command, fds, their_gate, their_info), daemon=True)
+            self._parent.start()
             if not gate.recv(1):
-                self._keeper.join()
-                raise _cannot_confine(self.output)
+                self._parent.join()
+                raise HostError(f"bubblewrap cannot confine {title} here: {self.output}", hint=_hint_for(self.output))
             self._pid = json.loads(info.recv(4096))["child-pid"]
             try:
                 gate.sendall(b"\n")
@@ -56,30 +72,40 @@ class Jail:
 
     @property
     def output(self) -> str:
-        """The last lines of the console and of QEMU's own messages."""
+        """The last lines that the program printed, which include the guest's console, made safe for a terminal.
+
+        After a kernel panic these are the lines up to the panic, since the rest is a stack trace.
+        """
         lines = [line.strip() for line in self._output.decode(errors="replace").splitlines() if line.strip()]
-        cause = next((at for at, line in enumerate(lines) if "Kernel panic" in line), len(lines) - 1)
-        return "\n".join(printable(line[:300]) for line in lines[: cause + 1][-8:])
+        last = next((number for number, line in enumerate(lines) if "Kernel panic" in line), len(lines) - 1)
+        return "\n".join(printable(line[:300]) for line in lines[: last + 1][-_OUTPUT_LINES:])
 
     def wait(self, seconds: float | None = None) -> int | None:
-        self._keeper.join(seconds)
+        """Wait for the program to end and return its exit status, or None if `seconds` pass first."""
+        self._parent.join(seconds)
         return self._status
 
     def failure(self) -> EnvbuildError:
-        killed = self.wait(10) == 128 + signal.SIGKILL
-        hint = "QEMU was killed; the host may be short of memory" if killed else None
-        return GuestError("the machine stopped unexpectedly" + (self.output and f":\n{self.output}"), hint=hint)
+        """Return the error to report when the program has stopped without being told to."""
+        hint = None
+        if self.wait(10) == 128 + signal.SIGKILL:
+            hint = f"{self._title} was killed; the host may be short of memory"
+        message = "the machine stopped unexpectedly"
+        return GuestError(f"{message}:\n{self.output}" if self.output else message, hint=hint)
 
     def kill(self) -> None:
+        """Kill the program, without waiting for it to end."""
         if self._pid and self._status is None:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
 
     def close(self) -> None:
+        """Kill the program and wait for it to end."""
         self.kill()
         self.wait()
 
-    def _keep(self, command: list[str], fds: Sequence[int], gate: socket.socket, info: socket.socket) -> None:
+    def _run(self, command: list[str], fds: Sequence[int], gate: socket.socket, info: socket.socket) -> None:
+        """Start bubblewrap, and keep the end of its output until it exits. This is the jail's own thread."""
         with gate, info:
             try:
                 process = subprocess.Popen(
@@ -101,29 +127,33 @@ class Jail:
         self._status = process.returncode
 
 
-def _bubblewrap(program: Path, kvm: bool) -> list[str]:
-    prefix = program.parent.parent
+def _bubblewrap_command(program: Path, devices: Sequence[str]) -> list[str]:
+    command = [str(host.program(host.BUBBLEWRAP))]
+    command += ["--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--hostname", "envbuild"]
+    for path in (*_SYSTEM_PATHS, *map(str, _installation(program))):
+        command += ["--ro-bind-try", path, path]
+    for device in ("/dev/null", *devices):
+        command += ["--dev-bind", device, device]
+    return [*command, "--proc", "/proc", "--remount-ro", "/"]
+
+
+def _installation(program: Path) -> list[Path]:
+    """Return what a program that is installed outside /usr needs to see: itself, its libraries and QEMU's firmware."""
     if program.is_relative_to("/usr"):
-        own = []
-    elif program.is_relative_to("/nix/store"):
-        own = [Path("/nix/store")]
-    else:
-        own = [program, prefix / "lib", prefix / "lib64", prefix / "share/qemu"]
-    return [
-        str(host.program(host.BUBBLEWRAP)),
-        *("--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--hostname", "envbuild"),
-        *(word for path in (*_SYSTEM, *map(str, own)) for word in ("--ro-bind-try", path, path)),
-        *(word for path in ("/dev/null", *([DEVICE] if kvm else [])) for word in ("--dev-bind", path, path)),
-        *("--proc", "/proc", "--remount-ro", "/"),
-    ]
+        return []
+    if program.is_relative_to("/nix/store"):
+        return [Path("/nix/store")]
+    prefix = program.parent.parent
+    return [program, prefix / "lib", prefix / "lib64", prefix / "share/qemu"]
 
 
-def _cannot_confine(output: str) -> HostError:
-    hint = None
-    if any(word in output for word in _NAMESPACE_WORDS):
-        hint = "allow unprivileged user namespaces; a container needs a profile that permits them, or --privileged"
-        for name, forbidding, allowing in _NAMESPACE_FIXES:
-            with suppress(OSError):
-                if Path("/proc/sys", *name.split(".")).read_text().strip() == forbidding:
-                    hint = f"allow unprivileged user namespaces: sudo sysctl -w {name}={allowing}"
-    return HostError(f"bubblewrap cannot confine QEMU here: {output}", hint=hint)
+def _hint_for(complaint: str) -> str | None:
+    """Return how to allow user namespaces, if bubblewrap's complaint shows that they are what it lacks."""
+    if not any(word in complaint for word in _NAMESPACE_WORDS):
+        return None
+    hint = "allow unprivileged user namespaces; a container needs a profile that permits them, or --privileged"
+    for name, forbidding, allowing in _NAMESPACE_SETTINGS:
+        with suppress(OSError):
+            if Path("/proc/sys", *name.split(".")).read_text().strip() == forbidding:
+                hint = f"allow unprivileged user namespaces: sudo sysctl -w {name}={allowing}"
+    return hint

@@ -1,4 +1,7 @@
-"""Memory files that nobody can change once they are sealed, so that what is hashed is what QEMU reads."""
+"""Sealed memory files (see memfd_create(2)), which nobody can change, not even their owner.
+
+Data is copied into one, sealed, and only then hashed, so the bytes that passed the check are the bytes that QEMU reads.
+"""
 
 import fcntl
 import os
@@ -11,23 +14,29 @@ from envbuild_core.image.folder import Image
 
 
 def memory_file(name: str, size: int = 0) -> BinaryIO:
+    """Return a new file in memory that holds `size` zeros and can be sealed."""
     file = open(os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b", buffering=0)  # noqa: SIM115
     file.truncate(size)
     return file
 
 
 def seal(file: BinaryIO) -> None:
+    """Forbid every later change to a memory file's content or size."""
     fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
 
 
 def copy(source: int, offset: int, length: int, target: int) -> None:
-    """Copy to the position of `target`. A source that ends early is left for the hash to find."""
+    """Copy `length` bytes from `offset` in `source` to the current position of `target`.
+
+    A source that ends early is no error here, because the hash that follows will not match.
+    """
     end = offset + length
     while offset < end and (copied := os.sendfile(target, source, offset, end - offset)):
         offset += copied
 
 
 def sealed_layer(image: Image, layer: str) -> BinaryIO:
+    """Return a sealed and checked copy of the kernel or the initrd. Unlike the root, they have no dm-verity."""
     with ExitStack() as stack:
         file = stack.enter_context(memory_file(layer))
         copy(image.fileno(layer), 0, image.manifest.layers[layer].size, file.fileno())

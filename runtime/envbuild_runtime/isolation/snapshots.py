@@ -1,7 +1,10 @@
-"""Snapshots of a guest that has booted and done nothing else, one file for each image and size of machine.
+"""Storing snapshots of guests that have booted and done nothing else, one file for each image and size of machine.
 
-A file is a line of JSON and then the data of three parts: memory, device state and disk. Pages of zeros are left out.
-Each part is copied out, sealed where it can be, and only then hashed. QEMU never sees the stored file.
+A file is a header, which is one line of JSON, followed by the data of three parts: the memory, the state of the devices
+and the disk. Pages of zeros are left out, and the header lists the extents that remain.
+
+QEMU never sees the stored file. Each part is copied out of it, sealed unless the guest must write to it, and only then
+hashed, so a file that changes on disk cannot change a guest.
 """
 
 import errno
@@ -15,16 +18,13 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from envbuild_core import __version__, limits
+from envbuild_core import limits
 from envbuild_core.digests import canonical_json, digest_bytes, hex_of
 from envbuild_core.errors import DigestMismatchError, MalformedError, check_format
 from envbuild_core.files import locked, open_regular, replacing
 from envbuild_core.home import Home
-from envbuild_core.limits import MIB
 from envbuild_core.parsing.documents import member, parse_object
-from envbuild_runtime.agent import defaults, lockdown
-from envbuild_runtime.isolation import host, sealed
-from envbuild_runtime.isolation.qemu import command_line
+from envbuild_runtime.isolation import sealed
 
 FORMAT = 1
 SUFFIX = ".snapshot"
@@ -33,22 +33,26 @@ _WHAT = "the snapshot"
 _ZEROS = bytes(4096)
 _EXTENT_BYTES = 256 << 10
 _BATCHES = 16
-_CPU_FACTS = ("vendor_id", "cpu family", "model", "stepping", "microcode", "flags")
 
 Extents = list[tuple[int, int]]
+"""The offsets and lengths of the runs of data in a sparse file, in order."""
 
 
 def folder(home: Home) -> Path:
+    """Return the folder of all snapshots, which holds one folder for each image digest."""
     return home.cache / "snapshots"
 
 
 def lock(home: Home, digest: str) -> AbstractContextManager[None]:
-    """Held to make or collect an image's snapshots, so that many first starts at once boot only once."""
+    """Return the lock to hold while making or removing an image's snapshots, so that simultaneous starts boot once.
+
+    Images whose digests start with the same digit share a lock, which bounds the number of lock files.
+    """
     return locked(home.lock_file(f"snapshots-{hex_of(digest)[:1]}"))
 
 
 def new_disk(home: Home, size: int) -> BinaryIO:
-    """A sparse file with no name, which is gone when its last user is."""
+    """Return an empty disk for a guest: a sparse file with no name, which disappears when it is last closed."""
     home.temporary.mkdir(exist_ok=True)
     file = tempfile.TemporaryFile(dir=home.temporary, buffering=0)  # noqa: SIM115
     file.truncate(size)
@@ -56,14 +60,18 @@ def new_disk(home: Home, size: int) -> BinaryIO:
 
 
 class _SharedMemory:
-    """The sealed memories in use. Machines from one snapshot map the same one, so an idle machine costs little."""
+    """The sealed memory images that this process's guests use.
+
+    All guests from one snapshot map the same image, copy-on-write, so an idle guest costs little memory of its own.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._files: dict[str, BinaryIO] = {}
         self._users: list[str] = []
 
-    def borrow(self, stack: ExitStack, source: int, part: "_Part") -> BinaryIO:
+    def borrow(self, stack: ExitStack, source: int, part: "_SnapshotPart") -> BinaryIO:
+        """Return the memory image of `part`, loading it if no guest has it. Closing `stack` gives it back."""
         with self._lock:
             if part.digest not in self._files:
                 self._files[part.digest] = part.load(source, sealed.memory_file("memory", part.size), seal=True)
@@ -82,15 +90,19 @@ _MEMORIES = _SharedMemory()
 
 
 class Snapshot:
-    """The place of the snapshot for one image and plan, whether or not there is one."""
+    """The file for one snapshot of the image `digest`, which may not exist yet.
 
-    def __init__(self, home: Home, digest: str, plan: command_line.Plan) -> None:
-        name = f"{plan.accelerator}-{plan.resources.cpus}-{plan.memory // MIB}-{plan.disk // MIB}"
+    `key` is a digest of everything that shaped the guest, and a stored snapshot with another key is not used. `memory`
+    and `disk` are the guest's sizes, which no stored part may exceed.
+    """
+
+    def __init__(self, home: Home, digest: str, name: str, key: str, *, memory: int, disk: int) -> None:
         self.path = folder(home) / hex_of(digest) / (name + SUFFIX)
-        self.key = _key(digest, plan)
-        self._home, self._plan = home, plan
+        self.key = key
+        self._home, self._memory, self._disk = home, memory, disk
 
     def save(self, memory: BinaryIO, state: BinaryIO, disk: BinaryIO) -> None:
+        """Store the three parts of a stopped guest, replacing any earlier snapshot in one step."""
         files = {"memory": memory.fileno(), "state": state.fileno(), "disk": disk.fileno()}
         parts = {name: (os.fstat(fd).st_size, list(_extents(fd))) for name, fd in files.items()}
         header = {"format": FORMAT, "key": self.key} | {
@@ -105,7 +117,10 @@ class Snapshot:
                     file.write(os.pread(files[name], length, offset))
 
     def load(self, stack: ExitStack) -> tuple[BinaryIO, BinaryIO, BinaryIO] | None:
-        """Checked copies of memory, state and disk, which `stack` closes. None if there is no snapshot for the plan."""
+        """Return checked copies of the memory, the state and the disk, which `stack` will close.
+
+        Return None if there is no snapshot with this key, and raise an `EvidenceError` if there is a damaged one.
+        """
         if not self.path.exists():
             return None
         with open_regular(self.path) as file:
@@ -113,11 +128,11 @@ class Snapshot:
             if header.get("key") != self.key:
                 return None
             check_format(_WHAT, header.get("format"), FORMAT)
-            memory = _Part(header, "memory", file.tell(), self._plan.memory)
-            state = _Part(header, "state", memory.end, self._plan.memory)
-            disk = _Part(header, "disk", state.end, self._plan.disk)
+            memory = _SnapshotPart(header, "memory", file.tell(), self._memory)
+            state = _SnapshotPart(header, "state", memory.end, self._memory)
+            disk = _SnapshotPart(header, "disk", state.end, self._disk)
             with suppress(OSError):
-                os.utime(file.fileno())  # tells `gc` that it is in use
+                os.utime(file.fileno())  # This tells `gc` that the snapshot is still used.
             return (
                 _MEMORIES.borrow(stack, file.fileno(), memory),
                 stack.enter_context(state.load(file.fileno(), sealed.memory_file("state", state.size), seal=True)),
@@ -125,12 +140,13 @@ class Snapshot:
             )
 
     def drop(self) -> None:
+        """Remove the snapshot, so that the next start makes a new one."""
         with suppress(OSError):
             self.path.unlink()
 
 
-class _Part:
-    """One part's entry in a header. Its data lies from `start` to `end` in the file."""
+class _SnapshotPart:
+    """One part as an untrusted header describes it. Its data lies from `start` to `end` in the snapshot's file."""
 
     def __init__(self, header: dict[str, Any], name: str, start: int, largest: int) -> None:
         entry = member(header, name, dict, _WHAT)
@@ -150,7 +166,7 @@ class _Part:
             raise MalformedError(f"{_WHAT} gives its {name} an invalid size")
 
     def load(self, source: int, target: BinaryIO, *, seal: bool) -> BinaryIO:
-        """Fill and check `target`, which is closed on failure."""
+        """Copy the part into `target`, check the copy's digest and return it. On failure `target` is closed."""
         with ExitStack() as stack:
             stack.enter_context(target)
             position = self.start
@@ -167,26 +183,9 @@ class _Part:
             return target
 
 
-def _key(digest: str, plan: command_line.Plan) -> str:
-    """All that a snapshot depends on. QEMU's file stands for its version, and also tells two builds of one apart."""
-    program = host.program(host.QEMU)
-    status = program.stat()
-    facts = {
-        "format": FORMAT,
-        "image": digest,
-        "envbuild": __version__,
-        "qemu": [str(program), status.st_size, status.st_mtime_ns],
-        "arguments": command_line.arguments(plan, command_line.Descriptors(0, 0, 0, 0, 0, (0, 0), 0)),
-        "disk": plan.disk,
-        "lockdown": [lockdown.settings(0), lockdown.seccomp_filter().hex()],
-        "defaults": defaults.script(),
-        "cpu": [host.cpu().get(fact) for fact in _CPU_FACTS],
-        "kernel": os.uname().release,
-    }
-    return digest_bytes(canonical_json(facts))
-
-
 def _digest(fd: int, size: int, extents: Extents) -> str:
+    """Return the digest of a sparse file's size, extents and data. Batches of extents are hashed on all cores."""
+
     def batch(some: Extents) -> str:
         digest = hashlib.sha256()
         for offset, length in some:
@@ -200,13 +199,13 @@ def _digest(fd: int, size: int, extents: Extents) -> str:
 
 
 def _extents(fd: int) -> Iterator[tuple[int, int]]:
-    """The runs of pages that are not all zeros, none longer than `_EXTENT_BYTES`."""
+    """Yield the offset and length of each run of pages that are not all zeros, split at `_EXTENT_BYTES`."""
     page, position = len(_ZEROS), 0
     while True:
         try:
             position = os.lseek(fd, position, os.SEEK_DATA)
         except OSError as error:
-            if error.errno == errno.ENXIO:
+            if error.errno == errno.ENXIO:  # There is no more data.
                 return
             raise
         data = os.pread(fd, min(os.lseek(fd, position, os.SEEK_HOLE) - position, _EXTENT_BYTES), position)

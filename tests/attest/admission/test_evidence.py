@@ -1,4 +1,4 @@
-"""Steps 1 to 3 and 5: an image is admitted only when its signatures, its bytes and its SBOM agree."""
+"""An image is admitted only when its signatures, its bytes and its SBOM agree."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from support.signing import make_key, scanned_sbom, sign_folder
 
 from envbuild import verify
 from envbuild_attest.admission import Admitted, admit
-from envbuild_attest.admission.cache import cache_folder
+from envbuild_attest.admission.gather.cache import cache_folder
 from envbuild_attest.evidence.statements import PAYLOAD_TYPE
 from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
@@ -368,11 +368,24 @@ def test_deep_checks_the_in_toto_links(host):
 
 @pytest.mark.parametrize(
     "function",
-    ["check_signers", "live_inventory", "check_sbom", "assess", "rules.check_models", "rules.check_policy"],
+    [
+        "gather.steps.verify_attestation",
+        "gather.steps.live_inventory",
+        "gather.steps.compare_sboms",
+        "gather.steps.assess",
+        "judge.signers.check_signers",
+        "judge.contents.check_integrity",
+        "judge.contents.check_sbom",
+        "judge.contents.check_models",
+        "judge.contents.check_advisories",
+        "judge.contents.check_policy",
+        "judge.sandbox.grant_for",
+        "decision.store_if_authentic",
+    ],
 )
 def test_any_exception_is_a_refusal(host, monkeypatch, function):
     image = host.signed()
-    monkeypatch.setattr(f"envbuild_attest.admission.decision.{function}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"envbuild_attest.admission.{function}", lambda *_: 1 / 0)
     assert host.codes(image) == {"internal-error"}
 
 

@@ -7,8 +7,8 @@ from support.commands import envbuild
 from support.signing import make_key
 
 from envbuild import AdmissionRefused, InputError, resign, verify
-from envbuild_attest.admission import Candidate, admit, bundles
-from envbuild_attest.admission.rules import SandboxRequest
+from envbuild_attest.admission import Candidate, admit
+from envbuild_attest.admission.gather import bundles
 from envbuild_attest.evidence.verify import BadSignatureError
 from envbuild_attest.policy.model import load_policy
 from envbuild_core.audit.log import AuditLog
@@ -79,7 +79,7 @@ def test_admitting_a_waiting_machine_again_counts_todays_signatures(host, place)
     with admit(folder, policy=load_policy(None, host.home), home=host.home, log=log) as admitted:
         resign(folder, key=new.private)
         host.policy(f'[revoked]\nsigners = ["{host.key.id}"]', keys=[host.key, new])
-        again = {"policy": load_policy(None, host.home), "log": log, "request": SandboxRequest()}
+        again = {"policy": load_policy(None, host.home), "log": log}
         admitted.renew(Candidate(folder), **again)
         assert [each.signer.id for each in admitted.verdict.signers] == [new.id]
         shutil.rmtree(folder / "attestations" / new.id)

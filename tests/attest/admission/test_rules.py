@@ -1,4 +1,4 @@
-"""Step 4: an authentic image is judged by today's policy, at every admission."""
+"""An authentic image is judged by today's policy, at every admission."""
 
 import pickle
 from collections import OrderedDict
@@ -11,8 +11,8 @@ from support.samples.images import SITE, wheel
 from support.signing import make_key, sign_folder
 
 from envbuild import verify
-from envbuild_attest.admission.rules import check_sandbox
-from envbuild_attest.admission.signers import _independent
+from envbuild_attest.admission.judge.sandbox import check_sandbox, grant_for
+from envbuild_attest.admission.judge.signers import _count_independent
 from envbuild_attest.evidence.verify import Signer
 from envbuild_attest.policy.model import TrustedSigner, load_policy
 from envbuild_core.digests import digest_bytes
@@ -34,10 +34,10 @@ def test_a_threshold_of_two_needs_two_keys(host):
 
 
 def test_each_signer_needs_a_policy_entry_of_its_own():
-    assert _independent({"main": {"repo"}, "branch": {"repo"}}) == 1
-    assert _independent({"main": {"repo", "release"}}) == 1
-    assert _independent({"main": {"repo", "release"}, "branch": {"repo"}}) == 2
-    assert _independent({"main": {"repo", "release"}, "tag": {"release"}}) == 2
+    assert _count_independent({"main": {"repo"}, "branch": {"repo"}}) == 1
+    assert _count_independent({"main": {"repo", "release"}}) == 1
+    assert _count_independent({"main": {"repo", "release"}, "branch": {"repo"}}) == 2
+    assert _count_independent({"main": {"repo", "release"}, "tag": {"release"}}) == 2
 
 
 @pytest.mark.parametrize(
@@ -218,5 +218,6 @@ def test_the_policy_caps_an_images_signed_defaults(host):
 )
 def test_sandbox_caps(home, caps, sandbox, allowed):
     home.policy.write_text(f"[sandbox]\n{caps}")
-    reasons = check_sandbox(SandboxDefaults(**sandbox), "tcg", load_policy(None, home).sandbox)
+    limits = load_policy(None, home).sandbox
+    reasons = check_sandbox(grant_for(None, SandboxDefaults(**sandbox), None, limits), "tcg", limits)
     assert [reason.code for reason in reasons] == ([] if allowed else ["sandbox-denied"])

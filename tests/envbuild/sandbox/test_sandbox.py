@@ -262,3 +262,41 @@ box.saved_changes.discard()
 def test_a_forked_child_cannot_use_or_end_its_parents_sandbox(tmp_path):
     result = subprocess.run([sys.executable, "-c", FORKING, tmp_path], capture_output=True, text=True, timeout=600)
     assert result.stdout.splitlines() == [*["True"] * 5, "0", "1 added"], result.stderr
+
+
+def test_a_raw_command_has_binary_streams_a_terminal_and_a_record(box, in_workshop):
+    command = box.spawn(["sh", "-c", "cat; echo bad >&2; exit 5"])
+    with command.stdin:
+        command.stdin.write(b"\xff\x00")
+    assert (command.stdout.read(), command.stderr.read(), command.wait()) == (b"\xff\x00", b"bad\n", 5)
+    *_, record = (each for each in AuditLog(in_workshop.audit_log).read() if each.get("sandbox") == box.id)
+    assert (record["event"], record["exit_status"], command.running) == ("command", 5, False)
+
+    on_terminal = box.spawn("stty size; read -r _; stty size", terminal=(24, 80))
+    assert on_terminal.stdout.readline() == b"24 80\r\n"
+    on_terminal.resize(30, 100)
+    on_terminal.stdin.write(b"\n")
+    assert on_terminal.stdout.read().split() == [b"30", b"100"]
+
+    slow = box.spawn(["sleep", "999"], timeout=1)
+    assert (slow.wait(), slow.timed_out) == (124, True)
+
+
+def test_a_running_sandbox_shows_its_variables_and_egress_and_has_an_async_view(box):
+    assert (box.env["WHERE"], box.describe_egress()) == ("sandbox", "none")
+    view = AsyncSandbox(box)
+    assert (view.id, view.env) == (box.id, box.env)
+    assert asyncio.run(view.run("echo $WHERE")).stdout == "sandbox\n"
+    with pytest.raises(TypeError, match="takes no options"):
+        AsyncSandbox(box, cpus=2)
+
+
+def test_a_refusal_is_logged_under_the_id_that_the_caller_chose(policy, in_workshop):
+    policy.write_text("threshold = 1")
+    chosen = Sandbox.new_id()
+    with pytest.raises(AdmissionRefused):
+        Sandbox("base", id=chosen, policy=policy)
+    (record,) = (each for each in AuditLog(in_workshop.audit_log).read() if each.get("sandbox") == chosen)
+    assert (record["event"], record["admitted"]) == ("admission", False)
+    with pytest.raises(EnvbuildError, match="not a sandbox's id"):
+        Sandbox("base", id="../other")

@@ -9,13 +9,16 @@ from dataclasses import replace
 import pytest
 from support.guests import output, qemus
 
+from envbuild_attest.admission import AdmissionRefused, SandboxGrant, admit
+from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import HostError, InputError
+from envbuild_core.home import Home
 from envbuild_core.limits import GIB, MIB
-from envbuild_runtime import upkeep
-from envbuild_runtime.agent.machine import Resources
+from envbuild_runtime import doctor
 from envbuild_runtime.errors import GuestError
-from envbuild_runtime.isolation import host, jail
+from envbuild_runtime.isolation import host
 from envbuild_runtime.isolation.qemu import accelerator, command_line, instance
+from envbuild_runtime.request import SandboxRequest
 
 
 @pytest.fixture
@@ -25,14 +28,13 @@ def cpu(monkeypatch, tmp_path):
     def pretend(flags):
         monkeypatch.delenv("ENVBUILD_ACCELERATOR", raising=False)
         monkeypatch.setitem(host.cpu(), "flags", flags)
-        for module in (accelerator, jail):
-            monkeypatch.setattr(module, "DEVICE", os.devnull)
+        monkeypatch.setattr(accelerator, "DEVICE", os.devnull)
 
     return pretend
 
 
 def diagnoses(home):
-    return {diagnosis.name: diagnosis for diagnosis in upkeep.diagnose(home)}
+    return {diagnosis.name: diagnosis for diagnosis in doctor.diagnose(home)}
 
 
 def test_a_kvm_device_that_opens_is_not_enough_and_the_user_is_told_once(cpu, home, caplog, monkeypatch):
@@ -62,8 +64,8 @@ def hanging_kvm(cpu, monkeypatch):
     cpu("vmx")
     real = command_line.arguments
 
-    def arguments(plan, fds):
-        return real(replace(plan, accelerator="tcg"), fds) + (["-S"] if plan.accelerator == "kvm" else [])
+    def arguments(config, fds):
+        return real(replace(config, accelerator="tcg"), fds) + (["-S"] if config.accelerator == "kvm" else [])
 
     monkeypatch.setattr(command_line, "arguments", arguments)
     monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 0.5)
@@ -78,34 +80,39 @@ def test_a_kvm_that_hangs_gives_way_to_emulation_and_is_remembered(hanging_kvm, 
     assert accelerator.choose(home) == "tcg"
 
 
-def test_the_policy_holds_for_what_really_boots(hanging_kvm, admitted, start, home, monkeypatch):
-    caps = replace(admitted.policy.sandbox, require_kvm=True, max_cpus=1)
-    monkeypatch.setattr(admitted, "verdict", replace(admitted.verdict, policy=replace(admitted.policy, sandbox=caps)))
-    with pytest.raises(GuestError, match="did not answer"):
-        start(home=home)
-    with pytest.raises(HostError, match=r"sandbox-denied: .*max_cpus"):
-        start(Resources(2, GIB, GIB), home=home)
+def test_the_policy_holds_for_what_really_boots(hanging_kvm, admitted, start, home, workshop, monkeypatch):
+    policy = admitted.verdict.policy
+    policy = replace(policy, sandbox=replace(policy.sandbox, require_kvm=True, max_cpus=1))
+    under_policy = {"policy": policy, "home": Home.at(workshop.home), "log": AuditLog(home.audit_log)}
+    with admit(admitted.image.folder, **under_policy) as only_kvm:
+        with pytest.raises(GuestError, match="did not answer"):
+            start(image=only_kvm, home=home)
+        monkeypatch.setenv("ENVBUILD_ACCELERATOR", "tcg")
+        with pytest.raises(HostError, match=r"sandbox-denied: .*requires KVM"):
+            start(image=only_kvm, home=home)
+    with pytest.raises(AdmissionRefused, match=r"sandbox-denied: .*max_cpus"):
+        admit(admitted.image.folder, request=SandboxRequest(cpus=2), **under_policy)
 
 
 @pytest.mark.parametrize(
-    ("resources", "name"),
+    ("grant", "name"),
     [
-        (Resources(0, GIB, GIB), "cpus"),
-        (Resources(1, MIB, GIB), "memory"),
-        (Resources(1, 1 << 50, GIB), "memory"),
-        (Resources(1, GIB, 4096), "disk"),
+        (SandboxGrant(0, GIB, GIB), "cpus"),
+        (SandboxGrant(1, MIB, GIB), "memory"),
+        (SandboxGrant(1, 1 << 50, GIB), "memory"),
+        (SandboxGrant(1, GIB, 4096), "disk"),
     ],
 )
-def test_an_impossible_size_is_refused_with_the_range(resources, name):
+def test_an_impossible_size_is_refused_with_the_range(grant, name):
     with pytest.raises(InputError, match=f"{name} must be from .* to .*--{name}"):
-        resources.check()
+        host.check_size(grant)
 
 
 def test_an_unsupported_platform_is_named(home, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     with pytest.raises(HostError, match="only on x86-64 Linux, and this is Linux on aarch64"):
         accelerator.choose(home)
-    assert [diagnosis.status for diagnosis in upkeep.diagnose(home)] == ["missing"]
+    assert [diagnosis.status for diagnosis in doctor.diagnose(home)] == ["missing"]
 
 
 def test_doctor_finds_the_programs_or_says_how_to_install_them(home, peer, monkeypatch, tmp_path):
@@ -113,7 +120,7 @@ def test_doctor_finds_the_programs_or_says_how_to_install_them(home, peer, monke
     found = diagnoses(home)
     assert (found["qemu"].status, found["bubblewrap"].status) == ("ok", "ok")
     monkeypatch.setenv("PATH", str(tmp_path))
-    fixes = {diagnosis.fix for diagnosis in upkeep.diagnose(home) if diagnosis.status == "missing"}
+    fixes = {diagnosis.fix for diagnosis in doctor.diagnose(home) if diagnosis.status == "missing"}
     assert fixes == {"sudo apt-get install qemu-system-x86", "sudo apt-get install bubblewrap"}
 
 
@@ -154,10 +161,10 @@ def test_where_kvm_has_worked_a_sandbox_is_never_emulated_unasked(hanging_kvm, s
 def test_a_boot_under_kvm_is_remembered_and_a_large_disk_costs_nothing(cpu, start, home, monkeypatch):
     cpu("vmx")
     real = command_line.arguments
-    monkeypatch.setattr(command_line, "arguments", lambda plan, fds: real(replace(plan, accelerator="tcg"), fds))
+    monkeypatch.setattr(command_line, "arguments", lambda config, fds: real(replace(config, accelerator="tcg"), fds))
     monkeypatch.setattr(instance.limits, "KVM_BOOT_SECONDS", 300)
     assert not accelerator.has_worked(home)
-    machine = start(Resources(1, GIB, 100 * GIB), home=home, cold=True)
+    machine = start(SandboxRequest(cpus=1, memory=GIB, disk=100 * GIB), home=home, cold=True)
     assert accelerator.has_worked(home)
     sectors_written = int(output(machine, "cat /sys/block/vdc/stat").split()[6])
     assert sectors_written * 512 < 8 * MIB

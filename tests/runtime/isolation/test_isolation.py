@@ -19,7 +19,8 @@ from envbuild_core.errors import DigestMismatchError
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS
 from envbuild_core.limits import MIB
 from envbuild_runtime.agent import lockdown
-from envbuild_runtime.agent.machine import BASE_ENV, Resources
+from envbuild_runtime.agent.machine import BASE_ENV
+from envbuild_runtime.request import SandboxRequest
 
 
 def fields(status):
@@ -155,7 +156,7 @@ def test_no_variable_or_file_of_the_host_comes_along_and_qemu_is_confined(start,
 def own_copy(admitted, home, tmp_path):
     """The reference image, admitted into a store that the test may damage."""
     folder = shutil.copytree(admitted.image.folder, tmp_path / "image")
-    with admit(folder, policy=admitted.policy, home=home, log=AuditLog(home.audit_log)) as copy:
+    with admit(folder, policy=admitted.verdict.policy, home=home, log=AuditLog(home.audit_log)) as copy:
         shutil.rmtree(folder)
         for layer in (ROOTFS, KERNEL, INITRD):
             (copy.image.folder / layer).chmod(0o600)
@@ -182,7 +183,7 @@ def test_bytes_changed_after_admission_never_reach_the_guest(machine, own_copy, 
 
 def test_a_guest_that_exhausts_its_processes_memory_and_disk_harms_nothing_else(machine, start, home, monkeypatch):
     monkeypatch.setattr(limits, "MAX_GUEST_TASKS", 40)
-    small = start(Resources(2, 256 * MIB, 32 * MIB), home=home, cold=True)
+    small = start(SandboxRequest(cpus=2, memory=256 * MIB, disk=32 * MIB), home=home, cold=True)
     assert (small.restored, list(home.cache.glob("snapshots/*"))) == (False, [])
     assert output(small, "nproc") == "2"
     assert 128 * MIB < int(fields(output(small, "cat /proc/meminfo"))["MemTotal"][0]) << 10 <= 256 * MIB

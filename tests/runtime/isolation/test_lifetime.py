@@ -12,20 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.guests import descendants, eventually, is_running, output, qemus
+from support.guests import descendants, eventually, is_running, output, qemus, start_guest
 
 from envbuild_core.home import Home
-from envbuild_runtime.agent.machine import Machine
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.isolation import jail
 
 TESTS = str(Path(__file__).parents[2])
 HOLD_A_MACHINE = """
 import sys, time
-from support.guests import admit_name
+from support.guests import admit_name, start_guest
 from envbuild_core.home import Home
-from envbuild_runtime.agent.machine import Machine
-machine = Machine.start(admit_name(sys.argv[1], Home.current()), home=Home.current())
+machine = start_guest(admit_name(sys.argv[1], Home.current()), Home.current())
 machine.spawn(["sleep", "999"])
 print(flush=True)
 time.sleep(999)
@@ -34,7 +32,7 @@ time.sleep(999)
 
 def test_only_an_admitted_image_boots(admitted, home):
     with pytest.raises(TypeError, match="only an admitted image"):
-        Machine.start(admitted.image, home=home)
+        start_guest(admitted.image, home)
 
 
 def test_no_qemu_outlives_a_killed_envbuild(in_workshop, base_image):

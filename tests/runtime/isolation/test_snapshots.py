@@ -14,17 +14,19 @@ import pytest
 from support.guests import output, process_state, qemus
 from support.samples.images import flip
 
+from envbuild_attest.admission import SandboxGrant
 from envbuild_core.errors import EnvbuildError, EvidenceError
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import Verity
 from envbuild_core.limits import GIB, MIB
-from envbuild_runtime import upkeep
+from envbuild_runtime.garbage import collect
 from envbuild_runtime.isolation import host, sealed, snapshots
-from envbuild_runtime.isolation.qemu.command_line import Plan, Resources
-from envbuild_runtime.isolation.snapshots import Snapshot
+from envbuild_runtime.isolation.qemu import snapshot_key
+from envbuild_runtime.isolation.qemu.command_line import VmConfig
+from envbuild_runtime.isolation.qemu.snapshot_key import snapshot_for
 
 DIGEST = "sha256:" + "a" * 64
-PLAN = Plan(Resources(1, 256 * MIB, 16 * MIB), "tcg", Verity("0" * 64, "1" * 64))
+CONFIG = VmConfig(SandboxGrant(1, 256 * MIB, 16 * MIB), "tcg", Verity("0" * 64, "1" * 64))
 
 
 def guest_time(machine):
@@ -37,10 +39,10 @@ def guest_time(machine):
 @pytest.fixture
 def stored(admitted, machine, workshop, home):
     """A copy of the reference image's snapshot in the test's own home."""
-    plan = Plan(machine.resources, machine.accelerator, admitted.image.config.verity)
-    copy = Snapshot(home, admitted.image.digest, plan)
+    config = VmConfig(machine.grant, machine.accelerator, admitted.image.config.verity)
+    copy = snapshot_for(home, admitted.image.digest, config)
     copy.path.parent.mkdir(parents=True)
-    shutil.copyfile(Snapshot(Home.at(workshop.home), admitted.image.digest, plan).path, copy.path)
+    shutil.copyfile(snapshot_for(Home.at(workshop.home), admitted.image.digest, config).path, copy.path)
     yield copy
     shutil.rmtree(snapshots.folder(home))
 
@@ -49,9 +51,9 @@ def stored(admitted, machine, workshop, home):
 def small(home, peer):
     """A snapshot of made-up parts."""
     peer(host.QEMU)
-    snapshot = Snapshot(home, DIGEST, PLAN)
+    snapshot = snapshot_for(home, DIGEST, CONFIG)
     with ExitStack() as stack:
-        parts = [stack.enter_context(sealed.memory_file("part", size)) for size in (PLAN.memory, 5, PLAN.disk)]
+        parts = [stack.enter_context(sealed.memory_file("part", size)) for size in (CONFIG.memory, 5, CONFIG.disk)]
         os.pwrite(parts[0].fileno(), b"m" * MIB + bytes(MIB) + b"tail", 3 * 4096)
         os.pwrite(parts[1].fileno(), b"state", 0)
         os.pwrite(parts[2].fileno(), b"disk", MIB)
@@ -118,7 +120,7 @@ def test_a_damaged_snapshot_is_replaced_by_one_boot_however_many_start(stored, s
     assert sorted(machine.restored for machine in machines) == [False, True, True]
     assert [output(machine, "echo well") for machine in machines] == ["well"] * 3
 
-    assert len(upkeep.collect(home, set(), dry_run=False)) == 1
+    assert len(collect(home, set(), dry_run=False)) == 1
     assert output(machines[0], ["git", "--version"]).startswith("git version")
 
 
@@ -146,7 +148,7 @@ def test_a_snapshot_comes_back_whole_and_stores_no_zeros(small):
     with ExitStack() as stack:
         memory, state, disk = small.load(stack)
         assert memory.read(3 * MIB) == (bytes(3 * 4096) + b"m" * MIB + bytes(MIB) + b"tail").ljust(3 * MIB, b"\0")
-        assert (state.read(), disk.read()) == (b"state", (bytes(MIB) + b"disk").ljust(PLAN.disk, b"\0"))
+        assert (state.read(), disk.read()) == (b"state", (bytes(MIB) + b"disk").ljust(CONFIG.disk, b"\0"))
 
 
 def test_no_change_to_a_snapshots_file_goes_unnoticed(small):
@@ -168,13 +170,13 @@ def test_no_change_to_a_snapshots_file_goes_unnoticed(small):
 
 
 def test_a_snapshot_is_tied_to_all_that_shaped_it(small, home, tmp_path, monkeypatch):
-    def key(digest=DIGEST, plan=PLAN):
-        return Snapshot(home, digest, plan).key
+    def key(digest=DIGEST, config=CONFIG):
+        return snapshot_for(home, digest, config).key
 
-    keys = [small.key, key("sha256:" + "b" * 64), key(plan=replace(PLAN, accelerator="kvm"))]
+    keys = [small.key, key("sha256:" + "b" * 64), key(config=replace(CONFIG, accelerator="kvm"))]
     for size in ({"cpus": 2}, {"memory": GIB}, {"disk": GIB}):
-        keys.append(key(plan=replace(PLAN, resources=replace(PLAN.resources, **size))))
-    monkeypatch.setattr(snapshots, "__version__", "99")
+        keys.append(key(config=replace(CONFIG, grant=replace(CONFIG.grant, **size))))
+    monkeypatch.setattr(snapshot_key, "__version__", "99")
     keys.append(key())
     monkeypatch.setitem(host.cpu(), "flags", "fpu")
     keys.append(key())
@@ -185,17 +187,17 @@ def test_a_snapshot_is_tied_to_all_that_shaped_it(small, home, tmp_path, monkeyp
         keys.append(key())
     assert len(set(keys)) == len(keys)
     with ExitStack() as stack:
-        assert Snapshot(home, DIGEST, PLAN).load(stack) is None
+        assert snapshot_for(home, DIGEST, CONFIG).load(stack) is None
 
 
 def test_gc_takes_only_snapshots_that_are_orphaned_stale_or_unfinished(small, home):
-    assert upkeep.collect(home, {DIGEST}, dry_run=False) == []
-    [garbage] = upkeep.collect(home, set(), dry_run=True)
+    assert collect(home, {DIGEST}, dry_run=False) == []
+    [garbage] = collect(home, set(), dry_run=True)
     assert (garbage.kind, garbage.size >= MIB, small.path.exists()) == ("snapshot", True, True)
 
     small.path.with_name(".half.tmp").write_text("x")
     os.utime(shutil.copy(small.path, small.path.with_stem("stale")), (0, 0))
-    assert len(upkeep.collect(home, {DIGEST}, dry_run=False)) == 2
+    assert len(collect(home, {DIGEST}, dry_run=False)) == 2
     assert list(small.path.parent.iterdir()) == [small.path]
-    upkeep.collect(home, set(), dry_run=False)
+    collect(home, set(), dry_run=False)
     assert list(snapshots.folder(home).iterdir()) == []

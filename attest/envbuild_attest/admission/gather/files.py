@@ -1,12 +1,10 @@
-"""The bytes that admission judges. Each is read once, and an outside image is judged only by its private copy."""
+"""Reading the image that admission judges, in such a way that the bytes checked are the bytes that boot."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 
-from envbuild_attest.admission.signers import Endorsement
+from envbuild_attest.admission.facts import HashedBytes
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.home import Home
@@ -16,78 +14,82 @@ from envbuild_core.image.manifest import MANIFEST, ImageConfig, Manifest
 from envbuild_core.image.store import Store
 
 
-class Source:
+class ImageFiles:
+    """The files of one image, in the store or in an untrusted folder.
+
+    The manifest is read once, and everything else is checked against that reading. Someone else may be able to write to
+    a folder outside the store, so the layers of such an image are copied, and only the private copy is ever opened.
+    """
+
     def __init__(self, folder: Path, home: Home) -> None:
         self.home = home
         self._folder = folder
         self._stack = ExitStack()
+        self._raw_manifest: bytes | None = None
+        self._image: Image | None = None
         self._copy: Path | None = None
         self._hashed_at: datetime | None = None
 
-    @cached_property
-    def digest(self) -> str:
-        digest = digest_bytes(self._manifest_bytes)
-        if self._stored and hex_of(digest) != self._folder.name:
+    @property
+    def is_private_copy(self) -> bool:
+        """Whether `open` made a copy that has not been moved into the store."""
+        return self._copy is not None
+
+    def read_digest(self) -> str:
+        """Return the image digest. A stored image must have the digest under which it is stored."""
+        digest = digest_bytes(self._read_raw_manifest())
+        if self._is_in_store(self._folder) and hex_of(digest) != self._folder.name:
             raise DigestMismatchError(f"the {MANIFEST} of the stored image sha256:{self._folder.name} has changed")
         return digest
 
-    @cached_property
-    def attestations(self) -> list[Attestation]:
-        return self.attestations_in(self._folder)
+    def read_attestations(self, folder: Path | None = None) -> list[Attestation]:
+        """Return the attestations as they are now, from the image's folder or from another `folder` that holds it."""
+        folder = folder or self._folder
+        if self._is_in_store(folder):
+            return Store(self.home).attestations(self.read_digest())
+        return read_attestations(folder)
 
-    def attestations_in(self, folder: Path) -> list[Attestation]:
-        """The attestations that `folder`, which holds this image or a copy of it, has at this moment."""
-        return (
-            self._store.attestations(self.digest) if folder.parent == self._store.images else read_attestations(folder)
-        )
+    def read_config(self) -> ImageConfig:
+        """Return the config, checked against the manifest. This does not open or copy the layers."""
+        if self._image:
+            return self._image.config
+        return read_config(self._folder, Manifest.parse(self._read_raw_manifest()))
 
-    def check_bytes(self) -> datetime:
-        """Hash every byte against the manifest unless that has been done, and return when it was."""
-        if self._hashed_at is None:
-            self.image.check_chunks()
-            self._hashed_at = datetime.now(UTC)
-        return self._hashed_at
+    def open(self) -> Image:
+        """Return the open image. The first call copies an image that is outside the store."""
+        if self._image is None:
+            manifest = Manifest.parse(self._read_raw_manifest())
+            if self._is_in_store(self._folder):
+                folder = self._stack.enter_context(Store(self.home).keep(self.read_digest()))
+            else:
+                folder = self._copy = self._stack.enter_context(self.home.scratch())
+                copy_image(self._folder, folder, manifest)
+            self._image = self._stack.enter_context(Image(folder, manifest))
+        return self._image
 
-    @cached_property
-    def config(self) -> ImageConfig:
-        """The config alone, checked against the manifest. Reading it copies nothing."""
-        return read_config(self._folder, self._manifest)
+    def hash_once(self) -> HashedBytes:
+        """Hash every byte of the open image against the manifest, unless an earlier call has done so."""
+        if self._hashed_at is not None:
+            return HashedBytes(self._hashed_at, is_fresh=False)
+        self.open().check_chunks()
+        self._hashed_at = datetime.now(UTC)
+        return HashedBytes(self._hashed_at, is_fresh=True)
 
-    @cached_property
-    def image(self) -> Image:
-        if self._stored:
-            folder = self._stack.enter_context(self._store.keep(self.digest))
-        else:
-            folder = self._copy = self._stack.enter_context(self.home.scratch())
-            copy_image(self._folder, folder, self._manifest)
-        return self._stack.enter_context(Image(folder, self._manifest))
-
-    def keep(self, endorsements: Sequence[Endorsement]) -> None:
-        """Move the copy of an authentic outside image into the store, with the attestations that counted."""
-        if self._copy is None:
-            return
-        self._stack.enter_context(self._store.add(self._copy))
-        self._copy, self.image.folder = None, self._store.folder(self.digest)
-        held = {attestation.folder for attestation in self._store.attestations(self.digest)}
-        for endorsement in endorsements:
-            if endorsement.signer.id not in held:
-                self._store.attach(self.digest, Attestation(endorsement.signer.id, endorsement.attestation.files))
+    def move_into(self, store: Store) -> None:
+        """Move the private copy into the store, if there is one. The image stays open on the same files."""
+        if self._copy is not None:
+            digest = self._stack.enter_context(store.add(self._copy))
+            self._copy = None
+            self.open().folder = store.folder(digest)
 
     def close(self) -> None:
+        """Close the image, and remove a private copy that was not moved into the store."""
         self._stack.close()
 
-    @cached_property
-    def _store(self) -> Store:
-        return Store(self.home)
+    def _read_raw_manifest(self) -> bytes:
+        if self._raw_manifest is None:
+            self._raw_manifest = read_manifest(self._folder)
+        return self._raw_manifest
 
-    @cached_property
-    def _stored(self) -> bool:
-        return self._folder.parent == self._store.images
-
-    @cached_property
-    def _manifest_bytes(self) -> bytes:
-        return read_manifest(self._folder)
-
-    @cached_property
-    def _manifest(self) -> Manifest:
-        return Manifest.parse(self._manifest_bytes)
+    def _is_in_store(self, folder: Path) -> bool:
+        return folder.parent == Store(self.home).images

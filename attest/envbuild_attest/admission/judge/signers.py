@@ -1,62 +1,53 @@
-"""Step 1: which signers vouch for the image, and whether they are enough."""
+"""Which of an image's signers the policy trusts, whether they are enough, and whether the image is revoked."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from envbuild_attest.admission.bundles import VerifiedBundle
-from envbuild_attest.admission.cache import Cache
 from envbuild_attest.admission.candidate import AskedName
+from envbuild_attest.admission.facts import Endorsement, InvalidAttestation, SignatureFacts
 from envbuild_attest.admission.verdict import Check, Reason
-from envbuild_attest.evidence.statements import PROVENANCE_TYPE, SBOM_TYPE
 from envbuild_attest.evidence.verify import Signer
 from envbuild_attest.policy.model import Grant, Policy, TrustedSigner
-from envbuild_core.errors import EvidenceError
-from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.text import count
 
 
-@dataclass(frozen=True)
-class Endorsement:
-    """A signer whose two bundles both verify for this image."""
-
-    signer: Signer
-    attestation: Attestation
-    provenance: VerifiedBundle
-    sbom: VerifiedBundle
-
-
 def describe_signer(signer: Signer) -> str:
+    """Return how messages name a signer: by its id, after its identity if it is keyless."""
     return f"{signer.identity} ({signer.id})" if signer.identity else signer.id
 
 
 def check_signers(
-    attestations: Sequence[Attestation],
-    signed_name: Callable[[], str],
-    asked: AskedName | None,
-    policy: Policy,
-    cache: Cache,
+    facts: SignatureFacts, asked: AskedName | None, policy: Policy
 ) -> tuple[Check, tuple[Endorsement, ...]]:
-    """The check, and the endorsements that count. When those are enough, what is wrong with the others is ignored."""
+    """Return the `signature` check, and the endorsements that count towards the policy's threshold.
+
+    If those reach the threshold, faults in the image's other attestations are ignored.
+    """
     counted: list[Endorsement] = []
     entries: dict[str, set[TrustedSigner]] = {}
     problems: list[Reason] = []
-    for attestation in attestations:
-        outcome = _endorsement(attestation, policy, cache)
-        if isinstance(outcome, Reason):
-            problems.append(outcome)
-        elif isinstance(trusted := _trusted_as(outcome.signer, signed_name, asked, policy), Reason):
-            problems.append(trusted)
-        else:
-            counted.append(outcome)
-            entries.setdefault(outcome.signer.id, set()).update(trusted)
+    for found in facts.attestations.value():
+        if isinstance(found, InvalidAttestation):
+            problems.append(_explain_invalid(found, policy))
+            continue
+        signer = found.sbom.signer
+        if found.provenance.signer != signer:
+            message = f"the two bundles in {found.attestation.folder} have different signers"
+            problems.append(Reason("bad-signature", message))
+            continue
+        trusted_as = _entries_that_trust(signer, facts, asked, policy)
+        if isinstance(trusted_as, Reason):
+            problems.append(trusted_as)
+            continue
+        counted.append(Endorsement(signer, found.attestation, found.provenance, found.sbom))
+        entries.setdefault(signer.id, set()).update(trusted_as)
 
-    independent = _independent(entries)
+    independent = _count_independent(entries)
     names = ", ".join(dict.fromkeys(describe_signer(endorsement.signer) for endorsement in counted))
     if independent >= policy.threshold:
-        wrong = _check_name(signed_name(), asked) if asked else []
-        detail = f"signed by {names}, but under another name" if wrong else f"signed by {names}"
-        return Check.of("signature", detail, wrong, []), tuple(counted)
+        wrong_name = _check_name(_signed_name(facts), asked) if asked else []
+        detail = f"signed by {names}, but under another name" if wrong_name else f"signed by {names}"
+        return Check.of("signature", detail, wrong_name, []), tuple(counted)
     if counted:
         detail = f"the policy asks for {count(policy.threshold, 'signer')}, and only {independent} counts: {names}"
         problems.insert(0, Reason("too-few-signers", detail))
@@ -68,24 +59,32 @@ def check_signers(
     return Check.of("signature", detail, problems, []), tuple(counted)
 
 
-def _endorsement(attestation: Attestation, policy: Policy, cache: Cache) -> Endorsement | Reason:
-    bundles = []
-    for name, predicate_type in ((PROVENANCE_BUNDLE, PROVENANCE_TYPE), (SBOM_BUNDLE, SBOM_TYPE)):
-        place = f"{attestation.folder}/{name}"
-        if name not in attestation.files:
-            return Reason("unsigned", f"{place} is missing")
-        try:
-            bundles.append(VerifiedBundle(attestation.files[name], predicate_type, policy, cache))
-        except EvidenceError as error:
-            advice = f"; {_how_to_trust(policy)}" if error.code == "untrusted-signer" else ""
-            return Reason(error.code, f"{place}: {error.message}{advice}")
-    provenance, sbom = bundles
-    if provenance.signer != sbom.signer:
-        return Reason("bad-signature", f"the two bundles in {attestation.folder} have different signers")
-    return Endorsement(sbom.signer, attestation, provenance, sbom)
+def check_revocation(digest: str, policy: Policy) -> Check | None:
+    """Return a failed `policy` check if the image is revoked. It needs only the digest, so no layer has been read."""
+    if digest not in policy.revoked_images:
+        return None
+    reason = Reason("revoked", f"the policy revokes the image {digest}")
+    return Check.of("policy", f"1 violation of {policy.path}", [reason], [])
+
+
+def _explain_invalid(invalid: InvalidAttestation, policy: Policy) -> Reason:
+    if invalid.error is None:
+        return Reason("unsigned", f"{invalid.path} is missing")
+    message = f"{invalid.path}: {invalid.error.message}"
+    if invalid.error.code == "untrusted-signer":
+        message += f"; {_how_to_trust(policy)}"
+    return Reason(invalid.error.code, message)
+
+
+def _signed_name(facts: SignatureFacts) -> str:
+    """Return the name in the image's config. A config that could not be read raises here, and fails the check."""
+    if facts.config is None:
+        raise ValueError("the config is gathered only for an image with a valid attestation")
+    return facts.config.value().name
 
 
 def _check_name(signed_name: str, asked: AskedName) -> list[Reason]:
+    """Refuse an image whose signed name is not the one that the user's name or tag is bound to."""
     expected = asked.binding.signed_names
     if not expected or signed_name in expected:
         return []
@@ -96,52 +95,59 @@ def _check_name(signed_name: str, asked: AskedName) -> list[Reason]:
     return [Reason("wrong-name", message)]
 
 
-def _trusted_as(
-    signer: Signer, signed_name: Callable[[], str], asked: AskedName | None, policy: Policy
+def _entries_that_trust(
+    signer: Signer, facts: SignatureFacts, asked: AskedName | None, policy: Policy
 ) -> set[TrustedSigner] | Reason:
-    """The policy's entries under which `signer` may vouch for this image."""
+    """Return the policy's entries that let `signer` vouch for this image, or the reason why none does."""
     who = describe_signer(signer)
     if signer.id in policy.revoked_signers:
         return Reason("revoked", f"the policy revokes the signer {who}")
-    grants = [grant for grant in policy.grants if grant.signer.matches(signer)]
-    if not grants:
+
+    entries = [entry for entry in policy.grants if entry.signer.matches(signer)]
+    if not entries:
         claims = f"issuer {signer.issuer}, repository {signer.repository}, ref {signer.ref}"
         return Reason("untrusted-signer", f"{who} with {claims} is not trusted; {_how_to_trust(policy)}")
-    grants = [grant for grant in grants if _covers(grant, signed_name())]
-    if not grants:
-        return Reason("untrusted-signer", f"the policy does not let {who} vouch for `{signed_name()}`")
-    if repository := asked and asked.binding.repository:
-        grants = [grant for grant in grants if _covers(grant, repository)]
-    if not grants:
-        message = (
-            f"`{signed_name()}` came from a repository named `{repository}`, and the policy does not let {who} vouch "
-            "for that name; if it is the image that you mean, pull it with `--as NAME`"
-        )
-        return Reason("wrong-name", message)
-    return {grant.signer for grant in grants}
+
+    signed_name = _signed_name(facts)
+    entries = [entry for entry in entries if _covers(entry, signed_name)]
+    if not entries:
+        return Reason("untrusted-signer", f"the policy does not let {who} vouch for `{signed_name}`")
+
+    # A tag that is pulled for the first time is not bound to a signed name yet, so its repository's name stands in.
+    if asked and asked.binding.repository:
+        repository = asked.binding.repository
+        entries = [entry for entry in entries if _covers(entry, repository)]
+        if not entries:
+            message = (
+                f"`{signed_name}` came from a repository named `{repository}`, and the policy does not let {who} "
+                "vouch for that name; if it is the image that you mean, pull it with `--as NAME`"
+            )
+            return Reason("wrong-name", message)
+    return {entry.signer for entry in entries}
 
 
-def _covers(grant: Grant, name: str) -> bool:
-    return grant.images is None or any(fnmatchcase(name, pattern) for pattern in grant.images)
+def _covers(entry: Grant, name: str) -> bool:
+    return entry.images is None or any(fnmatchcase(name, pattern) for pattern in entry.images)
 
 
-def _independent(entries: Mapping[str, set[TrustedSigner]]) -> int:
-    """How many signers can each take an entry of their own.
+def _count_independent(entries: Mapping[str, set[TrustedSigner]]) -> int:
+    """Return the size of a maximum bipartite matching of signers to policy entries, so that neither counts twice.
 
-    A key that is listed twice counts once, and so do two workflows or branches that one entry trusts.
+    A key that the policy lists twice counts once, and so do two workflows or branches that one entry trusts. This is
+    Kuhn's algorithm: each signer in turn looks for an augmenting path.
     """
-    holders: dict[TrustedSigner, str] = {}
+    matched: dict[TrustedSigner, str] = {}
 
-    def seat(signer: str, tried: set[TrustedSigner]) -> bool:
+    def find_entry(signer: str, visited: set[TrustedSigner]) -> bool:
         for entry in entries[signer]:
-            if entry not in tried:
-                tried.add(entry)
-                if entry not in holders or seat(holders[entry], tried):
-                    holders[entry] = signer
+            if entry not in visited:
+                visited.add(entry)
+                if entry not in matched or find_entry(matched[entry], visited):
+                    matched[entry] = signer
                     return True
         return False
 
-    return sum(seat(signer, set()) for signer in entries)
+    return sum(find_entry(signer, set()) for signer in entries)
 
 
 def _how_to_trust(policy: Policy) -> str:

@@ -1,4 +1,9 @@
-"""The choice between KVM and emulation. That /dev/kvm opens does not mean that it works."""
+"""Choosing between KVM and emulation.
+
+A /dev/kvm that opens may still fail to run a guest, as on some nested hosts, so two outcomes are remembered. A guest
+that failed under KVM and then booted under emulation turns KVM off until the host restarts. A guest that once ran under
+KVM turns the fallback off for good, so that a passing fault cannot move a host to the weaker boundary.
+"""
 
 import os
 from contextlib import suppress
@@ -9,19 +14,23 @@ from envbuild_core.errors import HostError
 from envbuild_core.files import write_atomic
 from envbuild_core.home import Home
 from envbuild_core.settings import Settings
-from envbuild_runtime.isolation import host
+from envbuild_runtime.isolation import host, snapshots
 
 KVM, EMULATION = "kvm", "tcg"
 DEVICE = "/dev/kvm"
 
 
 def choose(home: Home) -> str:
-    """`kvm` or `tcg`. The first time that a home has to do without KVM, the user is told why."""
+    """Return `kvm` or `tcg`, or raise `HostError` if KVM cannot be used and emulation is not acceptable.
+
+    The first time that a home falls back to emulation, the user is told why.
+    """
     host.check_platform()
     wanted = Settings.load(home).accelerator
     if wanted == EMULATION:
         return EMULATION
-    if not (problem := kvm_problem(home if wanted == "auto" else None)):
+    problem = kvm_problem(home if wanted == "auto" else None)
+    if problem is None:
         return KVM
     if wanted == KVM:
         problem.message = f"the settings ask for KVM, but {problem.message}"
@@ -40,7 +49,7 @@ def choose(home: Home) -> str:
 
 
 def kvm_problem(home: Home | None) -> HostError | None:
-    """Why KVM cannot be used, if it cannot. With a home, a failure that it remembers counts too."""
+    """Return the reason why KVM cannot be used, or None. With `home`, a failure that it has recorded counts too."""
     if not {"vmx", "svm"} & set(host.cpu().get("flags", "").split()):
         return HostError(
             "this CPU offers no hardware virtualisation",
@@ -61,32 +70,35 @@ def kvm_problem(home: Home | None) -> HostError | None:
 
 
 def may_fall_back(home: Home) -> bool:
-    """Whether a failed boot under KVM may be tried again under emulation. A slow moment must not weaken a host."""
+    """Return whether the settings and this host's history allow a boot that failed under KVM to be emulated."""
     return Settings.load(home).accelerator == "auto" and not has_worked(home)
 
 
 def how_to_emulate(home: Home) -> str:
+    """Return the end of a hint, which tells the user how to ask for emulation."""
     return f'or accept the weaker boundary with accelerator = "tcg" in {home.settings}'
 
 
 def has_worked(home: Home) -> bool:
-    """Whether a guest has ever run under KVM on this host. A home may be copied to another, so it notes which."""
+    """Return whether a guest has ever run under KVM here. The record names the host, since a home can be copied."""
     if (recorded := _read(_success_record(home))) is not None:
         return recorded == _host_id()
-    return any((home.cache / "snapshots").glob(f"*/{KVM}-*.snapshot"))  # The first release kept no other record.
+    # A home from before this was recorded shows it by having a snapshot that was made under KVM.
+    return any(snapshots.folder(home).glob(f"*/{KVM}-*{snapshots.SUFFIX}"))
 
 
 def record_kvm_success(home: Home) -> None:
+    """Remember that a guest has run under KVM on this host."""
     if _read(_success_record(home)) != _host_id():
         with suppress(OSError):
             write_atomic(_success_record(home), _host_id().encode())
 
 
 def record_kvm_failure(home: Home) -> None:
-    """Use emulation until the host restarts."""
+    """Remember until the host restarts that KVM does not work, and tell the user so."""
     with suppress(OSError):
         write_atomic(_failure_record(home), _boot_id().encode())
-    choose(home)
+    choose(home)  # This gives the one-time warning about emulation.
 
 
 def _failure_record(home: Home) -> Path:

@@ -1,125 +1,136 @@
-"""One run of QEMU, brought as far as a guest that takes commands: by a boot, or from a snapshot."""
+"""One QEMU process, brought to the point where its guest takes commands, by a boot or from a snapshot."""
 
-import os
 import socket
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from envbuild_attest.admission import Admitted
 from envbuild_core import limits
 from envbuild_core.home import Home
 from envbuild_core.image.manifest import INITRD, KERNEL, ROOTFS, VERITY
-from envbuild_core.parsing.documents import member
-from envbuild_runtime.agent import defaults, lockdown
-from envbuild_runtime.agent.channel import Call, Channel
-from envbuild_runtime.agent.process import Process
+from envbuild_runtime.agent import startup
+from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.isolation import host, sealed, snapshots
 from envbuild_runtime.isolation.jail import Jail
-from envbuild_runtime.isolation.qemu import command_line
-from envbuild_runtime.isolation.qemu.accelerator import KVM
+from envbuild_runtime.isolation.qemu import accelerator, command_line
+from envbuild_runtime.isolation.qemu.command_line import QemuDescriptors, VmConfig
 from envbuild_runtime.isolation.qemu.monitor import Monitor
-
-# Programs that most sandboxes run. Having run once, they are in the snapshot's memory, already verified.
-_COMMON = (
-    ("/bin/sh", "-c", "/bin/true"),
-    ("/usr/bin/python3", "-I", "-S", "-c", "import os"),
-)
+from envbuild_runtime.isolation.snapshots import Snapshot
 
 
-class Instance:
-    """Closing `stack` ends QEMU and frees all that it held."""
+@dataclass(frozen=True)
+class QemuInstance:
+    """A running QEMU process. It provides the `GuestControls` that a `Machine` needs."""
 
-    def __init__(
-        self,
-        stack: ExitStack,
-        admitted: Admitted,
-        plan: command_line.Plan,
-        *,
-        disk: BinaryIO,
-        boot: tuple[int, int] | None,
-        memory: BinaryIO | None,
-    ) -> None:
-        if not isinstance(admitted, Admitted):
-            raise TypeError("only an admitted image can boot")
-        self.plan = plan
-        root, hashes = admitted.image.fileno(ROOTFS), admitted.image.fileno(VERITY)
-        with ExitStack() as theirs:
-            (channel, their_channel), (monitor, their_monitor) = (_pair(stack, theirs) for _ in range(2))
-            fds = command_line.Descriptors(
-                root, hashes, disk.fileno(), their_channel, their_monitor, boot, memory.fileno() if memory else None
-            )
-            jail = Jail(
-                host.program(host.QEMU), command_line.arguments(plan, fds), fds.all(), kvm=plan.accelerator == KVM
-            )
-            stack.callback(jail.close)
-        self.monitor = Monitor(monitor, jail)
-        stack.callback(self.monitor.close)
-        self.channel = Channel(channel, jail, greets=boot is not None)
-        stack.callback(self.channel.close)
+    channel: Channel
+    monitor: Monitor
+    _cleanup: ExitStack
 
-    def wake(self) -> Call:
-        """Give the guest the time and fresh randomness. It takes calls in order, so none can come before this."""
-        return self.channel.call("wake", nanoseconds=time.time_ns(), entropy=os.urandom(64).hex())
+    def pause(self) -> None:
+        """Stop the guest's virtual CPUs."""
+        self.monitor.execute("stop")
+
+    def resume(self) -> None:
+        """Start the guest's virtual CPUs again."""
+        self.monitor.execute("cont")
+
+    def close(self) -> None:
+        """End QEMU, and close every file and socket that was opened for it."""
+        self._cleanup.close()
 
 
-def boot(stack: ExitStack, admitted: Admitted, plan: command_line.Plan, home: Home) -> Instance:
-    with snapshots.new_disk(home, plan.disk) as disk:
-        return _boot(stack, admitted, plan, disk, None)
+def boot(admitted: Admitted, config: VmConfig, home: Home) -> QemuInstance:
+    """Boot a guest on an empty disk, and prepare it for commands."""
+    with snapshots.new_disk(home, config.disk) as disk:
+        return _boot(admitted, config, disk, None)
 
 
-def make_snapshot(
-    admitted: Admitted, plan: command_line.Plan, home: Home, snapshot: snapshots.Snapshot
-) -> Exception | None:
-    """Boot a machine only to save it. A failure to boot is raised, and a failure to save is returned."""
+def make_snapshot(admitted: Admitted, config: VmConfig, home: Home, snapshot: Snapshot) -> Exception | None:
+    """Boot a guest only to save it as `snapshot`.
+
+    A failure to boot is raised. A failure to save is returned, because the sandbox can still start without a snapshot.
+    """
     with (
-        sealed.memory_file("memory", plan.memory) as memory,
+        sealed.memory_file("memory", config.memory) as memory,
         sealed.memory_file("state") as state,
-        snapshots.new_disk(home, plan.disk) as disk,
-        ExitStack() as stack,
+        snapshots.new_disk(home, config.disk) as disk,
+        closing(_boot(admitted, config, disk, memory)) as qemu,
     ):
-        instance = _boot(stack, admitted, plan, disk, memory)
-        for argv in _COMMON:
-            Process(instance.channel, argv, env={}, cwd="/", timeout=limits.ANSWER_SECONDS).communicate()
-        instance.channel.call("kill", command=None).result()
+        startup.preload_common_programs(qemu.channel)
         try:
-            instance.monitor.save(state.fileno())
-            stack.close()
+            qemu.monitor.save(state.fileno())
+            qemu.close()
             snapshot.save(memory, state, disk)
         except (GuestError, OSError) as error:
             return error
     return None
 
 
-def restore(
-    stack: ExitStack, admitted: Admitted, plan: command_line.Plan, snapshot: snapshots.Snapshot
-) -> Instance | None:
-    """None if there is no snapshot."""
-    if not (parts := snapshot.load(stack)):
-        return None
-    memory, state, disk = parts
-    with state, disk:
-        instance = Instance(stack, admitted, plan, disk=disk, boot=None, memory=memory)
-        instance.monitor.load(state.fileno())
-    instance.wake().result()
-    return instance
+def restore(admitted: Admitted, config: VmConfig, snapshot: Snapshot) -> QemuInstance | None:
+    """Continue a guest from a checked copy of `snapshot`, or return None if there is no such snapshot."""
+    with ExitStack() as stack:
+        parts = snapshot.load(stack)
+        if parts is None:
+            return None
+        memory, state, disk = parts
+        with state, disk:  # QEMU has its own descriptors for these once it has started.
+            channel, monitor = _run_qemu(stack, admitted, config, disk=disk, boot=None, memory=memory)
+            monitor.load(state.fileno())
+        startup.wake(channel).result()
+        return QemuInstance(channel, monitor, stack.pop_all())
 
 
-def _boot(
-    stack: ExitStack, admitted: Admitted, plan: command_line.Plan, disk: BinaryIO, memory: BinaryIO | None
-) -> Instance:
-    with sealed.sealed_layer(admitted.image, KERNEL) as kernel, sealed.sealed_layer(admitted.image, INITRD) as initrd:
-        instance = Instance(stack, admitted, plan, disk=disk, boot=(kernel.fileno(), initrd.fileno()), memory=memory)
-    channel = instance.channel
-    greeting = channel.greeting(limits.KVM_BOOT_SECONDS if plan.accelerator == KVM else limits.BOOT_SECONDS)
-    channel.call("write", files=lockdown.settings(member(greeting, "memory", int, "the guest's greeting"))).result()
-    channel.call("confine", program=lockdown.seccomp_filter().hex()).result()
-    instance.wake().result()
-    defaults.install(channel)
-    return instance
+def _boot(admitted: Admitted, config: VmConfig, disk: BinaryIO, memory: BinaryIO | None) -> QemuInstance:
+    image = admitted.image
+    seconds = limits.KVM_BOOT_SECONDS if config.accelerator == accelerator.KVM else limits.BOOT_SECONDS
+    with ExitStack() as stack:
+        with sealed.sealed_layer(image, KERNEL) as kernel, sealed.sealed_layer(image, INITRD) as initrd:
+            boot = kernel.fileno(), initrd.fileno()
+            channel, monitor = _run_qemu(stack, admitted, config, disk=disk, boot=boot, memory=memory)
+        startup.prepare_booted_guest(channel, seconds)
+        return QemuInstance(channel, monitor, stack.pop_all())
 
 
-def _pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:
-    mine, other = socket.socketpair()
-    return ours.enter_context(mine), theirs.enter_context(other).fileno()
+def _run_qemu(
+    stack: ExitStack,
+    admitted: Admitted,
+    config: VmConfig,
+    *,
+    disk: BinaryIO,
+    boot: tuple[int, int] | None,
+    memory: BinaryIO | None,
+) -> tuple[Channel, Monitor]:
+    """Start QEMU in a jail, on the very descriptors that admission hashed. Closing `stack` ends it.
+
+    Every guest starts here, so this is where the need for an `Admitted` is enforced last.
+    """
+    if not isinstance(admitted, Admitted):
+        raise TypeError("only an admitted image can boot")
+    with ExitStack() as qemus_ends:
+        channel_socket, qemus_channel = _socket_pair(stack, qemus_ends)
+        monitor_socket, qemus_monitor = _socket_pair(stack, qemus_ends)
+        fds = QemuDescriptors(
+            root=admitted.image.fileno(ROOTFS),
+            hashes=admitted.image.fileno(VERITY),
+            disk=disk.fileno(),
+            channel=qemus_channel,
+            monitor=qemus_monitor,
+            boot=boot,
+            memory=memory.fileno() if memory else None,
+        )
+        devices = [accelerator.DEVICE] if config.accelerator == accelerator.KVM else []
+        jail = Jail("QEMU", host.program(host.QEMU), command_line.arguments(config, fds), fds.all(), devices)
+        stack.callback(jail.close)
+    monitor = Monitor(monitor_socket, jail)
+    stack.callback(monitor.close)
+    channel = Channel(channel_socket, jail, greets=boot is not None)
+    stack.callback(channel.close)
+    return channel, monitor
+
+
+def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:
+    """Return our end of a new connection and the descriptor of QEMU's end. Each stack closes its own end."""
+    our_end, their_end = socket.socketpair()
+    return ours.enter_context(our_end), theirs.enter_context(their_end).fileno()

@@ -1,0 +1,21 @@
+"""The protocol that every kind of isolation implements."""
+
+from typing import Protocol
+
+from envbuild_attest.admission import Admitted
+from envbuild_runtime.agent.machine import Machine
+
+
+class Isolation(Protocol):
+    """A way to run an admitted image so that its code cannot act on the host."""
+
+    @property
+    def accelerator(self) -> str:
+        """What will run the guest's code, under the name that the policy is checked against and the audit log shows."""
+
+    def start(self, admitted: Admitted, *, cold: bool = False) -> Machine:
+        """Start a guest from the open files of `admitted`, with the size in its grant.
+
+        An implementation must raise `TypeError` for anything that is not an `Admitted`. With `cold`, it neither uses
+        nor makes a snapshot. The machine keeps running if `admitted` is closed.
+        """

@@ -1,0 +1,126 @@
+"""A sandbox that has started: running and logging its commands, and ending it without losing work."""
+
+import posixpath
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from envbuild_attest.admission import Admitted
+from envbuild_core.audit.log import AuditLog
+from envbuild_core.errors import EnvbuildError
+from envbuild_core.guest_layout import WORKSPACE
+from envbuild_core.home import Home
+from envbuild_runtime.agent.machine import Machine
+from envbuild_runtime.agent.process import Process
+from envbuild_runtime.egress.proxy import Egress
+from envbuild_runtime.request import SandboxRequest
+
+if TYPE_CHECKING:
+    from envbuild_runtime.workspace.changes.changeset import Changes
+    from envbuild_runtime.workspace.session import Workspace
+
+# The exit status of a command that ran out of time. It is the one that GNU timeout uses.
+_TIMED_OUT = 124
+
+# Variables that hold lists, with their separators. Imports from the workspace and the proxy depend on what envbuild
+# puts in them, so a new value is put in front of the old one instead of replacing it.
+_LIST_VARIABLES = {"PYTHONPATH": ":", "NODE_OPTIONS": " ", "JAVA_TOOL_OPTIONS": " "}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RunningSandbox:
+    """A guest with its egress and its workspace attached, as `sandbox.py` returns it. Any thread may use it."""
+
+    id: str
+    admitted: Admitted
+    machine: Machine
+    egress: Egress
+    workspace: "Workspace | None"
+    copied_in_at: int
+    """The guest's time, in nanoseconds, when the workspace had been copied in. Drift ignores older files there."""
+    env: Mapping[str, str]
+    """The variables that every command starts with."""
+    request: SandboxRequest
+    home: Home
+    log: AuditLog
+    cleanup: ExitStack
+    """Closing this stops the proxy, logs the stop and ends the guest."""
+    saved_changes: "Changes | None" = None
+    """The workspace's changes as `close` left them."""
+    _closing: threading.Lock = field(default_factory=threading.Lock)
+    _closed: bool = False
+
+    def spawn(
+        self,
+        argv: list[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        timeout: float | None,
+        terminal: tuple[int, int] | None = None,
+    ) -> tuple[Process, Callable[[], None]]:
+        """Log a command and start it. Return its process, and a function that the caller must call when it has ended.
+
+        That function logs the command's exit status and has the workspace saved. `env` adds to the sandbox's own
+        variables, and a relative `cwd` starts at the workspace.
+        """
+        self.machine.check_process()
+        self.log.record("command-start", arguments=argv)
+        started = time.monotonic()
+        process = self.machine.spawn(
+            argv, env=merge_env(self.env, env), cwd=guest_path(cwd), terminal=terminal, timeout=timeout
+        )
+
+        def on_end() -> None:
+            status = None
+            with suppress(EnvbuildError):  # A command has no status if the machine stopped under it.
+                status = exit_code(process)
+            if self.workspace:
+                self.workspace.save_soon()
+            seconds = round(time.monotonic() - started, 3)
+            self.log.record("command", arguments=argv, exit_status=status, timed_out=process.timed_out, seconds=seconds)
+
+        return process, on_end
+
+    def close(self, *, discard: bool, apply: bool) -> None:
+        """Save the workspace for the last time and end the guest. A second call, or one after a fork, does nothing.
+
+        With `discard` the saved changes are removed instead. With `apply` they are also written to the host's folder.
+        """
+        if self.machine.is_inherited:
+            return
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+            with self.cleanup:
+                if self.workspace:
+                    try:
+                        self.workspace.close(discard=discard)
+                    finally:
+                        self.saved_changes = self.workspace.saved
+                if apply and self.saved_changes:
+                    self.saved_changes.apply()
+
+
+def exit_code(process: Process) -> int:
+    """Wait for a command and return the status that users see, which is 124 if it ran out of time."""
+    status = process.wait()
+    return _TIMED_OUT if process.timed_out else status
+
+
+def guest_path(path: str) -> str:
+    """Return a user's path as an absolute path in the guest. A relative one starts at the workspace."""
+    return posixpath.join(WORKSPACE, path)
+
+
+def merge_env(env: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+    """Return `env` with `overrides` laid over it. A variable that holds a list keeps its old entries after the new."""
+    merged = {**env, **overrides}
+    for name, separator in _LIST_VARIABLES.items():
+        if overrides.get(name) and env.get(name):
+            merged[name] = f"{overrides[name]}{separator}{env[name]}"
+    return merged
