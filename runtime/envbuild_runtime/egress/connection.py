@@ -14,12 +14,12 @@ import h11
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
-from envbuild_runtime.egress import hello, rules, secrets, upstream, wire
-from envbuild_runtime.egress.gateway import Gateway
+from envbuild_runtime.egress import client_hello, rules, secrets, transport, upstream
+from envbuild_runtime.egress.proxy_state import Gateway
 from envbuild_runtime.egress.rules import Denied, Destination, Stop
 from envbuild_runtime.egress.secrets import Headers
+from envbuild_runtime.egress.transport import HttpPeer
 from envbuild_runtime.egress.upstream import Route
-from envbuild_runtime.egress.wire import HttpPeer
 
 _ABSOLUTE = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>.*)", re.IGNORECASE)
 _NOT_FORWARDED = (b"host", b"expect", b"proxy-authorization", b"proxy-connection")
@@ -80,7 +80,7 @@ class Connection:
         self._guest.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
         sock, early = self._guest.socket, self._guest.http.trailing_data[0]
         first = early[:1] or sock.recv(1, socket.MSG_PEEK)
-        self._tunnel_is_tls = first == hello.HANDSHAKE
+        self._tunnel_is_tls = first == client_hello.HANDSHAKE
         if not self._tunnel_is_tls:
             if route.proxy:
                 self._drop_server()
@@ -96,11 +96,11 @@ class Connection:
 
     def _pass_through(self, route: Route, early: bytes) -> None:
         sock = self._guest.socket
-        server_name, data = hello.read_hello(early, lambda: wire.receive(sock))
+        server_name, data = client_hello.read_hello(early, lambda: transport.receive(sock))
         rules.check_server_name(route.destination, server_name)
         self._gateway.journal.allowed(route.destination, method="CONNECT", **_way(route))
         self._server = self._server or HttpPeer(self._gateway.watch(upstream.dial(route, tunnel=True)), h11.CLIENT)
-        wire.relay(sock, self._server.socket, data, b"")
+        transport.relay(sock, self._server.socket, data, b"")
 
     def _end_tls(self, destination: Destination) -> ssl.SSLSocket:
         assert self._gateway.authority
@@ -221,7 +221,7 @@ class Connection:
                 self._guest.send(type(event)(status_code=event.status_code, reason=event.reason, headers=event.headers))
                 if event.status_code == 101:
                     to_server, to_guest = (peer.http.trailing_data[0] for peer in (self._guest, server))
-                    wire.relay(self._guest.socket, server.socket, to_server, to_guest)
+                    transport.relay(self._guest.socket, server.socket, to_server, to_guest)
                     return False
             elif isinstance(event, h11.Data | h11.EndOfMessage):
                 self._guest.send(event)
@@ -244,7 +244,7 @@ class Connection:
         socket.socket.shutdown(sock, socket.SHUT_WR)
         sock.settimeout(_LINGER_SECONDS)
         for _ in range(64):
-            if not wire.receive(sock):
+            if not transport.receive(sock):
                 return
 
     def _drop_server(self) -> None:

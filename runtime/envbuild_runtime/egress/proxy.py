@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_core.parsing.hosts import ALIASES, HostPattern, normalise_pattern
-from envbuild_runtime.egress import guest
+from envbuild_runtime.egress import guest_setup
 from envbuild_runtime.egress.aliases import Indexes
-from envbuild_runtime.egress.journal import Journal
+from envbuild_runtime.egress.decisions import Journal
 from envbuild_runtime.egress.rules import Allowlist
 from envbuild_runtime.egress.secrets import read_secrets
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine
-    from envbuild_runtime.egress.gateway import Gateway
+    from envbuild_runtime.egress.proxy_state import Gateway
 
 
 class Egress:
@@ -51,12 +51,12 @@ class Egress:
 
     def attach(self, machine: "Machine", *, has_java: bool = False) -> dict[str, str]:
         """Start serving the guest, and give the variables for its commands."""
-        env = guest.proxy_variables(self._allowlist.patterns)
+        env = guest_setup.proxy_variables(self._allowlist.patterns)
         if self.hosts:
             gateway = self._open()
             own = gateway.authority.certificate if gateway.authority else b""
             certificates = own + gateway.host_certificates
-            env |= guest.install(machine, certificates, self._indexes.npmrc, env["no_proxy"], has_java=has_java)
+            env |= guest_setup.install(machine, certificates, self._indexes.npmrc, env["no_proxy"], has_java=has_java)
             env |= self._indexes.env
         machine.serve_proxy(self._serve)
         return env | {secret.name: secret.placeholder for secret in self._secrets}
@@ -73,7 +73,7 @@ class Egress:
         self._journal.close()
 
     def _open(self) -> "Gateway":
-        from envbuild_runtime.egress.gateway import Gateway
+        from envbuild_runtime.egress.proxy_state import Gateway
 
         with self._lock:
             self._gateway = self._gateway or Gateway(self._allowlist, self._secrets, self._indexes, self._journal)

@@ -13,7 +13,7 @@ from envbuild_core.errors import EnvbuildError
 from envbuild_core.net.endpoints import Endpoint
 from envbuild_runtime.egress.rules import Allowlist, Destination, Stop, scope_of
 from envbuild_runtime.egress.secrets import Headers
-from envbuild_runtime.egress.wire import HttpPeer
+from envbuild_runtime.egress.transport import HttpPeer
 
 
 @dataclass(frozen=True)

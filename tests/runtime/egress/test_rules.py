@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from envbuild import InputError
 from envbuild_core.parsing.hosts import HostPattern
 from envbuild_runtime.egress.aliases import Indexes
-from envbuild_runtime.egress.hello import read_hello
+from envbuild_runtime.egress.client_hello import read_hello
 from envbuild_runtime.egress.proxy import Egress
 from envbuild_runtime.egress.rules import Allowlist, Denied, Destination, scope_of
 from envbuild_runtime.egress.secrets import read_secrets

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from envbuild_runtime.egress import trust
+from envbuild_runtime.egress import host_trust
 from envbuild_runtime.egress.aliases import Indexes
-from envbuild_runtime.egress.journal import Journal
+from envbuild_runtime.egress.decisions import Journal
 from envbuild_runtime.egress.rules import Allowlist, Destination
 from envbuild_runtime.egress.secrets import Login, Secret
 from envbuild_runtime.egress.upstream import Router
@@ -39,11 +39,11 @@ class Gateway:
 
     @cached_property
     def host_certificates(self) -> bytes:
-        return trust.host_certificates()
+        return host_trust.host_certificates()
 
     @cached_property
     def client_context(self) -> ssl.SSLContext:
-        return trust.client_context(self.host_certificates)
+        return host_trust.client_context(self.host_certificates)
 
     def secrets_for(self, destination: Destination) -> list[Secret]:
         return [secret for secret in self._secrets if secret.host.matches(destination.host, destination.port)]

@@ -40,7 +40,7 @@ def install(machine: "Machine", certificates: bytes, npmrc: str, local: str, *, 
     files = {"ca.pem": certificates, "node-proxy.cjs": hook, "npmrc": npmrc.encode()}
     folder, java_options = f"{_HOME}/{_FOLDER}", _java_proxy_options(local)
     if has_java and certificates:
-        from envbuild_runtime.egress.trust import java_trust_store
+        from envbuild_runtime.egress.host_trust import java_trust_store
 
         files["ca.p12"] = java_trust_store(certificates)
         java_options.append(f"-Djavax.net.ssl.trustStore={folder}/ca.p12")
