@@ -1,70 +1,93 @@
-"""Sets a guest up so that its tools use the proxy and trust what the host trusts, with nothing configured."""
+"""Configures a guest so that its tools use the proxy and trust the certificate authorities that the host trusts."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envbuild_core.guest_layout import HOME, HOSTNAME, PROXY_PORT
 from envbuild_core.parsing.hosts import HostPattern
 from envbuild_core.text import printable
-from envbuild_runtime.agent.proxy_port import PROXY_PORT
 from envbuild_runtime.errors import GuestError
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine
 
-_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
-_HOME = "/home/sandbox"
-_FOLDER = ".envbuild"
-_LOCAL = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox")
+_PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
+_FOLDER_IN_HOME = ".envbuild"
+_GUEST_OWN_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0", HOSTNAME)
 _CA_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS"),
-    *("CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
 )
 _INSTALL_SECONDS = 600
 
 
 def proxy_variables(patterns: Iterable[HostPattern]) -> dict[str, str]:
-    """The guest's own servers are reached directly, unless that name or address is allowed: then it is the host's."""
+    """Return `http_proxy`, `https_proxy` and `no_proxy` for the guest, in both lower and upper case.
+
+    A name such as `localhost` bypasses the proxy and reaches the guest's own servers. If `patterns` allow that name,
+    it goes through the proxy instead, and so means the host.
+    """
     allowed = {pattern.host for pattern in patterns if not pattern.subdomains}
-    local = ",".join(name for name in _LOCAL if name not in allowed)
-    env = {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": local}
+    no_proxy = ",".join(name for name in _GUEST_OWN_NAMES if name not in allowed)
+    env = {"http_proxy": _PROXY_URL, "https_proxy": _PROXY_URL, "no_proxy": no_proxy}
     return env | {name.upper(): value for name, value in env.items()}
 
 
-def install(machine: "Machine", certificates: bytes, npmrc: str, local: str, *, has_java: bool) -> dict[str, str]:
-    """Put the files in the guest's home, and give the variables that point to them. `local` is as in `no_proxy`."""
-    import tarfile
+def install(machine: "Machine", certificates: bytes, npmrc: str, no_proxy: str, *, has_java: bool) -> dict[str, str]:
+    """Write the certificates, Node's proxy hook and the npmrc into the guest's home.
 
-    hook = (Path(__file__).with_name("scripts") / "node-proxy.cjs").read_bytes()
-    files = {"ca.pem": certificates, "node-proxy.cjs": hook, "npmrc": npmrc.encode()}
-    folder, java_options = f"{_HOME}/{_FOLDER}", _java_proxy_options(local)
+    Return the variables that point the guest's tools at those files. With `has_java`, the certificates are also
+    written as a Java trust store.
+    """
+    folder = f"{HOME}/{_FOLDER_IN_HOME}"
+    node_hook = (Path(__file__).with_name("scripts") / "node-proxy.cjs").read_bytes()
+    files = {"ca.pem": certificates, "node-proxy.cjs": node_hook, "npmrc": npmrc.encode()}
+    java_options = _java_proxy_options(no_proxy)
     if has_java and certificates:
         from envbuild_runtime.egress.host_trust import java_trust_store
 
         files["ca.p12"] = java_trust_store(certificates)
         java_options.append(f"-Djavax.net.ssl.trustStore={folder}/ca.p12")
+    _write_files(machine, files)
+
+    env = {"JAVA_TOOL_OPTIONS": " ".join(java_options), "NODE_OPTIONS": f"--require={folder}/node-proxy.cjs"}
+    if certificates:
+        env |= dict.fromkeys(_CA_VARIABLES, f"{folder}/ca.pem")
+    if npmrc:
+        env["npm_config_globalconfig"] = f"{folder}/npmrc"
+    return env
+
+
+def _write_files(machine: "Machine", files: Mapping[str, bytes]) -> None:
+    """Send the files as one tar archive, so that a single command in the guest writes them all."""
+    import tarfile
+
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name, data in files.items():
-            member = tarfile.TarInfo(f"{_FOLDER}/{name}")
+            member = tarfile.TarInfo(f"{_FOLDER_IN_HOME}/{name}")
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
-    process = machine.spawn(["/bin/tar", "-xmf", "-"], env={}, cwd=_HOME, timeout=_INSTALL_SECONDS)
-    _, complaint = process.communicate(archive.getvalue(), limit=64 * 1024)
+    process = machine.spawn(["/bin/tar", "-xmf", "-"], env={}, cwd=HOME, timeout=_INSTALL_SECONDS)
+    _, stderr = process.communicate(archive.getvalue(), limit=64 * 1024)
     if process.wait():
-        raise GuestError(f"cannot set up the guest's network: {printable(complaint.decode(errors='replace')[:300])}")
-    return {
-        "JAVA_TOOL_OPTIONS": " ".join(java_options),
-        "NODE_OPTIONS": f"--require={folder}/node-proxy.cjs",
-        **dict.fromkeys(_CA_VARIABLES if certificates else (), f"{folder}/ca.pem"),
-        **({"npm_config_globalconfig": f"{folder}/npmrc"} if npmrc else {}),
-    }
+        raise GuestError(f"cannot set up the guest's network: {printable(stderr.decode(errors='replace')[:300])}")
 
 
-def _java_proxy_options(local: str) -> list[str]:
-    """Java reads no proxy variables, and Maven's own HTTP client reads Java's properties only when it is told to."""
-    direct = "|".join(f"[{name}]" if ":" in name else name for name in local.split(","))
+def _java_proxy_options(no_proxy: str) -> list[str]:
+    """Return the system properties that send Java through the proxy, since Java ignores the proxy variables.
+
+    Maven has an HTTP client of its own, which reads those properties only when `useSystemProperties` is set.
+    """
+    direct = "|".join(f"[{name}]" if ":" in name else name for name in no_proxy.split(","))
     options = [f"-Dhttp.nonProxyHosts={direct}", "-Daether.connector.http.useSystemProperties=true"]
     for scheme in ("http", "https"):
         options += [f"-D{scheme}.proxyHost=127.0.0.1", f"-D{scheme}.proxyPort={PROXY_PORT}"]

@@ -1,4 +1,8 @@
-"""One sandbox's egress. What it needs for HTTP and TLS is imported only when a host is open or a request comes."""
+"""The egress proxy of one sandbox, as the rest of envbuild sees it.
+
+Every start of a sandbox imports this module. The modules for HTTP and TLS are slow to import, so they are loaded only
+when the sandbox has an allowed host or its guest connects to the proxy.
+"""
 
 import socket
 import threading
@@ -9,37 +13,39 @@ from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_core.parsing.hosts import ALIASES, HostPattern, normalise_pattern
 from envbuild_runtime.egress import guest_setup
-from envbuild_runtime.egress.aliases import Indexes
-from envbuild_runtime.egress.decisions import Journal
+from envbuild_runtime.egress.aliases import IndexAccess
+from envbuild_runtime.egress.decisions import DecisionLog
 from envbuild_runtime.egress.rules import Allowlist
 from envbuild_runtime.egress.secrets import read_secrets
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine
-    from envbuild_runtime.egress.proxy_state import Gateway
+    from envbuild_runtime.egress.proxy_state import ProxyState
 
 
 class Egress:
-    """The rules are fixed here. Nothing is opened before `attach`."""
+    """One sandbox's access to the network: the hosts that it may reach, and the proxy that takes it there.
+
+    `allow_hosts` are host patterns and aliases. Each of `secrets` is `NAME@HOST`, and allows its host as well.
+    Creating an `Egress` validates both and fixes the rules, but serves nothing until `attach` is called.
+    """
 
     def __init__(self, allow_hosts: Sequence[str], secrets: Sequence[str], *, home: Home, log: AuditLog) -> None:
         self._secrets = read_secrets(secrets)
         named = (*map(normalise_pattern, allow_hosts), *(str(secret.host) for secret in self._secrets))
         self.hosts = tuple(dict.fromkeys(named))
-        """Every pattern that is open, for the policy to cap. Aliases are not expanded."""
-        self._indexes = Indexes.load([host for host in self.hosts if host in ALIASES], home)
-        indexes = frozenset(each for destinations in self._indexes.destinations.values() for each in destinations)
-        patterns = [HostPattern.parse(host) for host in self.hosts if host not in ALIASES]
-        self._allowlist = Allowlist((*patterns, *(HostPattern(each.host, each.port) for each in indexes)), indexes)
+        """Every allowed pattern, the secrets' hosts included, as the policy caps them. Aliases are not expanded."""
+        self._indexes = IndexAccess.load([host for host in self.hosts if host in ALIASES], home)
+        self._allowlist = _allowlist(self.hosts, self._indexes)
         self.logins = sorted({login.alias for login in self._indexes.logins})
-        """The aliases whose package reads get the user's own login."""
-        self._journal = Journal(log)
+        """The aliases for which the proxy adds the user's own login to requests that read packages."""
+        self._decisions = DecisionLog(log)
         self._lock = threading.Lock()
-        self._gateway: Gateway | None = None
+        self._state: ProxyState | None = None
         self._closed = False
 
     def describe(self) -> str:
-        """What is open, on one line."""
+        """Return one line for the user that lists the allowed hosts, and the credentials that each one gets."""
         parts = []
         for host in self.hosts:
             notes = [str(each).removesuffix(":443") for each in self._indexes.destinations.get(host, ())]
@@ -50,38 +56,55 @@ class Egress:
         return ", ".join(parts) or "none"
 
     def attach(self, machine: "Machine", *, has_java: bool = False) -> dict[str, str]:
-        """Start serving the guest, and give the variables for its commands."""
+        """Configure the guest and start serving it. Return the variables that its commands need.
+
+        The proxy runs even when no host is allowed, so that a client in the guest is told why it cannot connect.
+        """
         env = guest_setup.proxy_variables(self._allowlist.patterns)
         if self.hosts:
-            gateway = self._open()
-            own = gateway.authority.certificate if gateway.authority else b""
-            certificates = own + gateway.host_certificates
+            state = self._shared_state()
+            sandbox_certificate = state.authority.certificate if state.authority else b""
+            certificates = sandbox_certificate + state.host_certificates
             env |= guest_setup.install(machine, certificates, self._indexes.npmrc, env["no_proxy"], has_java=has_java)
             env |= self._indexes.env
         machine.serve_proxy(self._serve)
         return env | {secret.name: secret.placeholder for secret in self._secrets}
 
     def take_denials(self) -> list[str]:
-        """Why requests were stopped since the last call. Some clients, curl among them, do not show it."""
-        return self._journal.take_recent()
+        """Return why requests were denied or failed since the previous call.
+
+        The proxy tells the client too, but some clients, curl among them, do not show the reason.
+        """
+        return self._decisions.take_recent_errors()
 
     def close(self) -> None:
+        """End every connection, and finish the sandbox's egress records in the audit log."""
         with self._lock:
             self._closed = True
-        if self._gateway:
-            self._gateway.close()
-        self._journal.close()
+        if self._state:
+            self._state.close()
+        self._decisions.close()
 
-    def _open(self) -> "Gateway":
-        from envbuild_runtime.egress.proxy_state import Gateway
+    def _shared_state(self) -> "ProxyState":
+        """Return the state that the connections share, creating it on first use."""
+        from envbuild_runtime.egress.proxy_state import ProxyState
 
         with self._lock:
-            self._gateway = self._gateway or Gateway(self._allowlist, self._secrets, self._indexes, self._journal)
+            if self._state is None:
+                self._state = ProxyState(self._allowlist, self._secrets, self._indexes, self._decisions)
             if self._closed:
-                self._gateway.close()
-            return self._gateway
+                self._state.close()
+            return self._state
 
     def _serve(self, sock: socket.socket) -> None:
-        from envbuild_runtime.egress.connection import Connection
+        from envbuild_runtime.egress.connection import ProxyConnection
 
-        Connection(sock, self._open()).serve()
+        ProxyConnection(sock, self._shared_state()).serve()
+
+
+def _allowlist(hosts: Sequence[str], indexes: IndexAccess) -> Allowlist:
+    """Return the allowlist of `hosts`, with each alias replaced by the hosts of its indexes."""
+    index_destinations = frozenset(each for destinations in indexes.destinations.values() for each in destinations)
+    patterns = [HostPattern.parse(host) for host in hosts if host not in ALIASES]
+    patterns += [HostPattern(each.host, each.port) for each in index_destinations]
+    return Allowlist(tuple(patterns), index_destinations)

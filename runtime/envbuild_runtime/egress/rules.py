@@ -1,4 +1,8 @@
-"""Which destinations a sandbox may reach. Nothing here looks up a name or opens a connection."""
+"""Decides which destinations a sandbox may reach. Nothing here looks up a name or opens a connection.
+
+A destination is checked twice: its name before the lookup, and its addresses afterwards. The second check keeps an
+allowed name from leading into the host's own network, which is known as DNS rebinding.
+"""
 
 import ipaddress
 import re
@@ -8,32 +12,32 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from envbuild_core.errors import EnvbuildError
-from envbuild_core.home import Home
 from envbuild_core.parsing.hosts import HostPattern, canonical_host
 
-Scope = Literal["public", "loopback", "private", "link-local", "reserved"]
+AddressScope = Literal["public", "loopback", "private", "link-local", "reserved"]
 
-_AUTHORITY = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[A-Za-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[A-Za-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_V6 = ipaddress.ip_network("2000::/3")
 _PRIVATE = tuple(
     map(ipaddress.ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"))
 )
-# Clouds' metadata services outside the link-local range.
+# The metadata services of cloud providers that lie outside the link-local range.
 _METADATA = tuple(
     map(ipaddress.ip_network, ("168.63.129.16", "100.100.100.200", "192.0.0.192", "fd00:ec2::/64", "fd20:ce::254"))
 )
-# Blocks that some Python releases take for public.
+# Those, and the reserved blocks that some Python releases wrongly report as global.
 _RESERVED = (*_METADATA, *map(ipaddress.ip_network, ("192.0.0.0/24", "2002::/16")))
 
 
-class Stop(EnvbuildError):
-    """A request goes no further. The guest is told the message."""
+class EgressError(EnvbuildError):
+    """The proxy cannot complete a request. The guest is sent the message, so it must hold no credential."""
 
     status = 502
+    """The HTTP status that the guest gets."""
 
 
-class Denied(Stop):
+class EgressDeniedError(EgressError):
     """A request breaks the sandbox's rules."""
 
     status = 403
@@ -41,25 +45,30 @@ class Denied(Stop):
 
 @dataclass(frozen=True)
 class Destination:
+    """A host and port that the guest asks for. The host is a name or an IP address, in canonical form."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, authority: str, default_port: int) -> "Destination":
-        match = _AUTHORITY.fullmatch(authority)
+        """Parse `host`, `host:port` or `[IPv6]:port`, and deny anything else."""
+        match = _HOST_AND_PORT.fullmatch(authority)
         host = canonical_host(match["v6"] or match["name"]) if match else None
         port = int(match["port"]) if match and match["port"] else default_port
         if not host or not 0 < port < 65536:
-            raise Denied(f"{authority[:100]!r} is not a host and port")
+            raise EgressDeniedError(f"{authority[:100]!r} is not a host and port")
         return cls(host, port)
 
     @classmethod
     def of_url(cls, url: str) -> "Destination":
+        """Return the host and port of an HTTP or HTTPS URL that has no login in it."""
         parts = urlsplit(url)
         return cls.parse(parts.netloc.encode("idna").decode(), 443 if parts.scheme == "https" else 80)
 
     @property
     def is_address(self) -> bool:
+        """Whether the host is an IP address rather than a name."""
         return ":" in self.host or self.host.rpartition(".")[2].isdigit()
 
     def __str__(self) -> str:
@@ -68,20 +77,27 @@ class Destination:
 
 @dataclass(frozen=True)
 class Allowlist:
+    """The destinations that one sandbox may reach."""
+
     patterns: tuple[HostPattern, ...]
     indexes: frozenset[Destination] = frozenset()
-    """The user's own package indexes, which VPNs and package caches put at private and reserved addresses."""
+    """The user's own package indexes. These may have private or reserved addresses, as behind a VPN or a cache."""
 
     def check_name(self, destination: Destination) -> None:
+        """Deny `destination` unless a pattern allows its host and port."""
         if not self._allows(destination.host, destination.port):
             pattern = HostPattern(destination.host, None if destination.port in (80, 443) else destination.port)
-            raise Denied(
+            raise EgressDeniedError(
                 f"{destination} is not an allowed host",
                 hint=f"whoever starts the sandbox can add --allow-host {pattern}",
             )
 
-    def usable(self, destination: Destination, addresses: Sequence[str]) -> list[str]:
-        """Those of an allowed name's addresses that may be connected to. There is at least one."""
+    def usable_addresses(self, destination: Destination, addresses: Sequence[str]) -> list[str]:
+        """Return those of an allowed name's addresses that the proxy may connect to, and deny the name if none is.
+
+        An address is usable if it is public, or if a pattern allows the address itself. The user's own indexes may be
+        at most other addresses too.
+        """
         is_index = destination in self.indexes
         usable = [
             each
@@ -89,7 +105,7 @@ class Allowlist:
             if scope_of(each) == "public" or (is_index and _may_be_index(each)) or self._allows(each, destination.port)
         ]
         if not usable:
-            raise Denied(
+            raise EgressDeniedError(
                 f"{destination.host} resolves to {addresses[0]}, a {scope_of(addresses[0])} address",
                 hint=f"whoever starts the sandbox can add --allow-host {HostPattern(addresses[0], destination.port)}",
             )
@@ -99,8 +115,9 @@ class Allowlist:
         return any(pattern.matches(canonical_host(host) or "", port) for pattern in self.patterns)
 
 
-def scope_of(text: str) -> Scope:
-    address = _unwrapped(text)
+def scope_of(text: str) -> AddressScope:
+    """Classify an IP address. Only one that is routed on the internet is public."""
+    address = _parse_address(text)
     if address.is_loopback:
         return "loopback"
     if address.is_link_local:
@@ -114,16 +131,19 @@ def scope_of(text: str) -> Scope:
 
 
 def _may_be_index(text: str) -> bool:
-    """An index may be anywhere that `lock` can reach, but its name must not lead the guest to a metadata service."""
-    address = _unwrapped(text)
+    """Return whether one of the user's indexes may be at this address.
+
+    An index may be anywhere that `lock` can reach, but its name must not lead the guest to a cloud's metadata service.
+    """
+    address = _parse_address(text)
     if isinstance(address, ipaddress.IPv6Address) and address.sixtofour:
         address = address.sixtofour
     is_special = address.is_link_local or address.is_multicast or address.is_unspecified
     return not is_special and not any(address in network for network in _METADATA)
 
 
-def _unwrapped(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """An IPv6 address that only wraps an IPv4 one counts as that one."""
+def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """Parse an IP address. For an IPv4-mapped or a NAT64 address, return the IPv4 address inside it."""
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address in _NAT64):
         return ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
@@ -131,20 +151,18 @@ def _unwrapped(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 
 def check_server_name(destination: Destination, server_name: str | None) -> None:
-    """A TLS client must ask for the host that it was let through to. For an address it may ask for none."""
+    """Deny a TLS handshake whose server name (SNI) is not the destination's host.
+
+    Otherwise a server that hosts many sites would give the guest all of them. A handshake with an IP address may leave
+    the name out.
+    """
     if server_name is None and not destination.is_address:
-        raise Denied(f"the TLS handshake with {destination} has no server name")
+        raise EgressDeniedError(f"the TLS handshake with {destination} has no server name")
     if server_name is not None and canonical_host(server_name) != destination.host:
-        raise Denied(f"the TLS server name {server_name[:100]!r} is not {destination.host}")
+        raise EgressDeniedError(f"the TLS server name {server_name[:100]!r} is not {destination.host}")
 
 
 def check_host_header(destination: Destination, header: str) -> None:
+    """Deny a request whose `Host` header names anything but `destination`."""
     if Destination.parse(header, destination.port) != destination:
-        raise Denied(f"the Host header {header[:100]!r} is not {destination}")
-
-
-def alias_destinations(alias: str, home: Home) -> list[Destination]:
-    from envbuild_core.net import indexes
-
-    urls = indexes.python_index_urls(home) if alias == "@pypi" else indexes.npm_registry_urls(home)
-    return list(dict.fromkeys(map(Destination.of_url, urls)))
+        raise EgressDeniedError(f"the Host header {header[:100]!r} is not {destination}")

@@ -1,4 +1,4 @@
-"""Credentials that the proxy adds to requests, so that the guest can use them and never holds them."""
+"""Credentials that the proxy adds to requests, so that the guest can use them without ever holding them."""
 
 import base64
 import binascii
@@ -10,47 +10,58 @@ from urllib.parse import unquote
 
 from envbuild_core.errors import InputError
 from envbuild_core.parsing.hosts import HostPattern
-from envbuild_runtime.egress.rules import Denied, Destination
+from envbuild_runtime.egress.rules import Destination, EgressDeniedError
 
 Headers = list[tuple[bytes, bytes]]
 
-_SECRET = re.compile(r"(?P<name>[A-Za-z_][A-Za-z0-9_]*)@(?P<host>[^@]+)")
+_NAME_AT_HOST = re.compile(r"(?P<name>[A-Za-z_][A-Za-z0-9_]*)@(?P<host>[^@]+)")
 _HEADER_VALUE = re.compile(rb"[^\x00-\x1f\x7f]+")
+# A server may decode a path twice, cut it at one of these characters or resolve `..`, and so serve a different path.
+_AMBIGUOUS_PATH = re.compile(r"[%;#?\\\x00-\x20]|/\.")
 
 
 @dataclass(frozen=True)
 class Secret:
+    """The value of one of the host's environment variables, and the hosts that it may be sent to."""
+
     name: str
+    """The variable's name, which is the same on the host and in the guest."""
     host: HostPattern
     placeholder: str
+    """The random text that the variable holds in the guest. The proxy replaces it with `value`."""
     value: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Login:
-    """What a private package index wants. It is only ever used to read packages."""
+class IndexLogin:
+    """The user's login to a private package index. The proxy adds it only to requests that read packages."""
 
     alias: str
     destination: Destination
     is_tls: bool
-    reads: re.Pattern[str]
+    read_paths: re.Pattern[str]
     """Matches the decoded path of each request that lists a package's versions or downloads one of its files."""
     authorization: str = field(repr=False)
+    """The value of the `Authorization` header."""
 
     def covers(self, method: bytes, path: str) -> bool:
-        plain = unquote(path.partition("?")[0])
-        # A server may decode a path twice, or cut it at one of these, and so be asked for something else.
-        is_ambiguous = re.search(r"[%;#?\\\x00-\x20]|/\.", plain)
-        return method in (b"GET", b"HEAD") and not is_ambiguous and self.reads.fullmatch(plain) is not None
+        """Return whether a request only reads packages, and so may carry this login."""
+        decoded = unquote(path.partition("?")[0])
+        if method not in (b"GET", b"HEAD") or _AMBIGUOUS_PATH.search(decoded):
+            return False
+        return self.read_paths.fullmatch(decoded) is not None
 
 
 def read_secrets(given: Iterable[str]) -> list[Secret]:
-    """From `NAME@HOST`, with the host's own `$NAME`. A name has one placeholder, however many hosts it is for."""
+    """Parse each `NAME@HOST`, and read the value of `$NAME` from this process's environment.
+
+    A name that is given for several hosts gets one placeholder for all of them.
+    """
     secrets: list[Secret] = []
     placeholders: dict[str, str] = {}
     for text in given:
-        if not (match := _SECRET.fullmatch(text)):
-            # What was typed is not repeated: it may be the value.
+        if not (match := _NAME_AT_HOST.fullmatch(text)):
+            # The message does not quote the text, because the user may have typed the secret's value by mistake.
             raise InputError("a secret must be given as NAME@HOST", hint="for example API_KEY@api.example.com")
         name = match["name"]
         value = os.fsencode(os.environ.get(name, "")).strip()
@@ -63,26 +74,30 @@ def read_secrets(given: Iterable[str]) -> list[Secret]:
     return secrets
 
 
-def fill_in(headers: Headers, secrets: Sequence[Secret], *, is_tls: bool) -> tuple[Headers, list[str]]:
-    """`headers` with values in place of placeholders, and the names of the secrets that went in."""
+def replace_placeholders(headers: Headers, secrets: Sequence[Secret], *, is_tls: bool) -> tuple[Headers, list[str]]:
+    """Return `headers` with the secrets' values in place of their placeholders, and the names of the secrets used.
+
+    A placeholder is also found inside the base64 of Basic authentication. A request that holds one is denied unless it
+    goes over TLS.
+    """
     used: dict[str, None] = {}
 
-    def filled(text: bytes) -> bytes:
+    def replace_in(text: bytes) -> bytes:
         for secret in secrets:
             if secret.placeholder.encode() in text:
                 if not is_tls:
-                    raise Denied(f"the secret ${secret.name} is only sent over HTTPS")
+                    raise EgressDeniedError(f"the secret ${secret.name} is only sent over HTTPS")
                 used[secret.name] = None
                 text = text.replace(secret.placeholder.encode(), secret.value)
         return text
 
-    def header(name: bytes, value: bytes) -> bytes:
+    def replace_in_header(name: bytes, value: bytes) -> bytes:
         if name.lower() == b"authorization" and value[:6].lower() == b"basic ":
             try:
                 login = base64.b64decode(value[6:].strip(), validate=True)
             except binascii.Error:
-                return filled(value)
-            return value[:6] + base64.b64encode(filled(login))
-        return filled(value)
+                return replace_in(value)
+            return value[:6] + base64.b64encode(replace_in(login))
+        return replace_in(value)
 
-    return [(name, header(name, value)) for name, value in headers], list(used)
+    return [(name, replace_in_header(name, value)) for name, value in headers], list(used)

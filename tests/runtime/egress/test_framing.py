@@ -1,4 +1,4 @@
-"""Requests that a server could read differently from the proxy. They go to the proxy over a socket pair."""
+"""The proxy refuses requests that a server could parse differently. The tests reach the proxy over a socket pair."""
 
 import socket
 import threading
@@ -23,9 +23,11 @@ def client(server, home):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.settimeout(60)
-        threading.Thread(target=egress._serve, args=(theirs,), daemon=True).start()
+        proxy = threading.Thread(target=egress._serve, args=(theirs,), daemon=True)
+        proxy.start()
         yield ours
         egress.close()
+        proxy.join(60)  # The proxy must be done with its socket before that is closed.
 
 
 def status_line(client, request):

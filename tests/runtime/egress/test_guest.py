@@ -1,4 +1,4 @@
-"""Egress from inside real guests. Every name that a test uses resolves to a server of its own, on loopback."""
+"""Egress from inside real guests. Every name that a test uses resolves to that test's own server, on loopback."""
 
 import socket
 import subprocess
@@ -22,7 +22,7 @@ VALUE = "the-real-value-0123456789"
 
 @pytest.fixture(autouse=True)
 def lookups(monkeypatch):
-    """The names that the host was asked to resolve. Those under .test are this machine, and there are no others."""
+    """The names that the host was asked to resolve. Names under .test resolve to loopback, and all others fail."""
     names, resolve = [], socket.getaddrinfo
 
     def getaddrinfo(host, port, *arguments, **options):
@@ -54,6 +54,7 @@ def api(company):
 
 
 def decisions(box, home):
+    """Return the decision and the destination of each of a sandbox's egress records in the audit log."""
     records = (each for each in AuditLog(home.audit_log).read() if each.get("sandbox") == box.id)
     return [(each["decision"], each["destination"]) for each in records if each["event"] == "egress"]
 
@@ -129,7 +130,7 @@ def test_an_intercepted_reply_streams(company, monkeypatch):
 
 @pytest.fixture(scope="module")
 def image(workshop):
-    """It is built before a test replaces the host's authorities and proxies, with which the mirrors are reached."""
+    """The coding-agent image. It is built before a test replaces the authorities and proxies that the mirrors need."""
     return workshop.example("coding-agent")
 
 

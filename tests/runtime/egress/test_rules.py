@@ -1,4 +1,4 @@
-"""Which names and addresses may be reached, as pure functions. Nothing here opens a connection."""
+"""The rules for names, addresses, TLS server names, logins and secrets. Nothing here opens a connection."""
 
 import ssl
 from contextlib import suppress
@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from envbuild import InputError
 from envbuild_core.parsing.hosts import HostPattern
-from envbuild_runtime.egress.aliases import Indexes
+from envbuild_runtime.egress.aliases import IndexAccess
 from envbuild_runtime.egress.client_hello import read_hello
 from envbuild_runtime.egress.proxy import Egress
-from envbuild_runtime.egress.rules import Allowlist, Denied, Destination, scope_of
+from envbuild_runtime.egress.rules import Allowlist, Destination, EgressDeniedError, scope_of
 from envbuild_runtime.egress.secrets import read_secrets
 
 API = Destination("api.example.com", 443)
@@ -31,28 +31,28 @@ def allowlist(*patterns, indexes=()):
         ("reserved", "0.0.0.0 :: 224.0.0.1 255.255.255.255 192.0.2.1 2002:7f00:1::"),
     ],
 )
-def test_a_name_that_resolves_inwards_is_refused_unless_that_address_is_allowed(scope, addresses):
+def test_a_name_that_resolves_to_a_non_public_address_is_refused_unless_that_address_is_allowed(scope, addresses):
     for address in addresses.split():
         assert scope_of(address) == scope
-        with pytest.raises(Denied, match=f"a {scope} address"):
-            allowlist(API.host).usable(API, [address])
-        assert allowlist(API.host, str(HostPattern(address))).usable(API, [address]) == [address]
+        with pytest.raises(EgressDeniedError, match=f"a {scope} address"):
+            allowlist(API.host).usable_addresses(API, [address])
+        assert allowlist(API.host, str(HostPattern(address))).usable_addresses(API, [address]) == [address]
 
 
 def test_of_mixed_answers_only_the_public_ones_are_used():
-    assert allowlist(API.host).usable(API, ["10.0.0.1", "93.184.216.34"]) == ["93.184.216.34"]
+    assert allowlist(API.host).usable_addresses(API, ["10.0.0.1", "93.184.216.34"]) == ["93.184.216.34"]
 
 
 @pytest.mark.parametrize("address", ["10.0.0.1", "127.0.0.1", "192.0.2.1", "198.18.0.7", "240.0.0.9", "2001:db8::1"])
 def test_the_users_own_index_may_be_wherever_a_vpn_or_a_cache_puts_it(address):
-    assert allowlist(indexes=[API]).usable(API, [address]) == [address]
+    assert allowlist(indexes=[API]).usable_addresses(API, [address]) == [address]
 
 
 def test_not_even_an_index_may_be_at_a_link_local_or_metadata_address():
     addresses = "169.254.1.1 fe80::1 ::ffff:169.254.1.1 2002:a9fe:101:: 168.63.129.16 100.100.100.200 192.0.0.192"
     for address in [*addresses.split(), "fd00:ec2::254", "0.0.0.0", "224.0.0.1"]:
-        with pytest.raises(Denied):
-            allowlist(indexes=[API]).usable(API, [address])
+        with pytest.raises(EgressDeniedError):
+            allowlist(indexes=[API]).usable_addresses(API, [address])
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_not_even_an_index_may_be_at_a_link_local_or_metadata_address():
 def test_a_pattern_allows_no_more_than_it_says(authority):
     rules = allowlist("*.example.com")
     rules.check_name(Destination.parse("API.Example.com.", 443))
-    with pytest.raises(Denied):
+    with pytest.raises(EgressDeniedError):
         rules.check_name(Destination.parse(authority, 443))
 
 
@@ -84,7 +84,7 @@ def test_the_server_name_is_found_however_the_hello_is_split():
 def test_a_damaged_hello_gives_a_name_or_a_denial(at, noise):
     whole = client_hello(API.host)
     damaged = whole[: at % len(whole)] + noise + whole[at % len(whole) + 1 :]
-    with suppress(Denied):
+    with suppress(EgressDeniedError):
         assert read_hello(damaged, bytes)[1] == damaged
 
 
@@ -104,7 +104,7 @@ READS = {
 def test_an_indexs_login_is_only_for_reading_packages_and_the_user_is_told(alias, home, monkeypatch):
     monkeypatch.setenv("ENVBUILD_MIRROR_PYTHON", "https://me:secret@api.example.com/team/simple")
     monkeypatch.setenv("ENVBUILD_MIRROR_NPM", "https://me:secret@api.example.com")
-    (login,) = Indexes.load([alias], home).logins
+    (login,) = IndexAccess.load([alias], home).logins
     reads, others = (paths.split() for paths in READS[alias])
     assert [path for path in reads + others if login.covers(b"GET", path)] == reads
     assert not any(login.covers(b"PUT", path) for path in reads)

@@ -1,5 +1,5 @@
-// Loaded before every Node program in a sandbox. Node's fetch, http and https ignore the proxy variables unless they
-// are told otherwise, and only recent releases can be told. This sends them through the sandbox's proxy.
+// Sends Node's fetch, http and https through the sandbox's proxy. NODE_OPTIONS loads this file before every Node
+// program in a sandbox. Node ignores the proxy variables by default, and only recent releases have an option for them.
 "use strict";
 
 const net = require("node:net");
@@ -7,7 +7,8 @@ const net = require("node:net");
 const proxy = process.env.https_proxy?.startsWith("http://") ? new URL(process.env.https_proxy) : null;
 const direct = (process.env.no_proxy ?? "").split(",");
 
-// Calls back with a socket that is connected to the host, over TLS if `secure`.
+// Calls `done` with a socket that is connected to `host`, over TLS if `secure`. The socket is a CONNECT tunnel through
+// the proxy, unless `host` is in no_proxy or is the proxy itself.
 function connect({ host, port, secure, options }, done) {
   host = host.replace(/^\[|\]$/g, "");
   const ready = (socket) => {
@@ -34,6 +35,7 @@ function connect({ host, port, secure, options }, done) {
     .end();
 }
 
+// Makes an http.Agent open its connections with `connect`. Unix sockets are left alone.
 function redirectAgent(agent, secure) {
   const original = agent.createConnection;
   agent.createConnection = function (options, done) {
@@ -42,13 +44,14 @@ function redirectAgent(agent, secure) {
   };
 }
 
-// fetch's own classes are not exported, but its default dispatcher is an instance of the one that is needed.
+// Gives fetch a dispatcher that opens its connections with `connect`, unless the program has set up its own. Node does
+// not export the dispatcher's class (undici's Agent), so the class is taken from the default dispatcher.
 function redirectFetch() {
   const original = globalThis.fetch;
   const key = Symbol.for("undici.globalDispatcher.1");
   let dispatcher;
   globalThis.fetch = function fetch(input, init) {
-    new Headers();
+    new Headers(); // Makes Node load undici, which creates the default dispatcher.
     if (globalThis[key]?.constructor.name !== "Agent") return original(input, init);
     dispatcher ??= new globalThis[key].constructor({
       connect({ hostname, port, protocol }, done) {
