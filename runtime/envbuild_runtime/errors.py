@@ -1,4 +1,4 @@
-"""The ways in which a running machine fails."""
+"""The errors that a running machine and its commands raise."""
 
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.parsing.units import format_size
@@ -9,7 +9,10 @@ class GuestError(EnvbuildError):
 
 
 class OutputLimitError(GuestError):
-    """A command wrote more than may be collected, and was killed. `stdout` and `stderr` hold what came first."""
+    """A command was killed because it wrote more output than the caller's limit.
+
+    `stdout` and `stderr` hold the start of its output, up to that limit in all.
+    """
 
     def __init__(self, limit: int, stdout: bytes, stderr: bytes) -> None:
         super().__init__(

@@ -16,7 +16,7 @@ REPLIES = (b'{"protocol": 1}', b'{"protocol": 2}', b'{"status": 0}', b'{"error":
 
 
 def one_input(data):
-    """Mostly frames with sound headers, since random bytes seldom get past the first."""
+    """Send the host mostly frames with valid headers, since random bytes seldom get past the first header."""
     source = atheris.FuzzedDataProvider(data)
     pieces = []
     while source.remaining_bytes():

@@ -16,11 +16,14 @@ STDIN, STDOUT, STDERR, SPAWN = 1, 2, 3, 4
 
 
 def frame(kind, number, payload=b""):
+    """Return the bytes of one frame. A payload that is a dict is encoded as JSON."""
     payload = json.dumps(payload).encode() if isinstance(payload, dict) else payload
     return wire.HEADER.pack(kind, number, len(payload)) + payload
 
 
 class FakeGuest:
+    """A real `Channel` whose other end the test holds. It is also the channel's `GuestRunner`."""
+
     output = ""
 
     def __init__(self, greets=False):
@@ -36,10 +39,11 @@ class FakeGuest:
         return GuestError("the machine stopped unexpectedly")
 
     def spawn(self, **options):
+        """Have the host start a command, and return its `Process`."""
         return Process(self.channel, ["cat"], env={"A": "b"}, cwd="/", **options)
 
     def send(self, *frames):
-        """False once the host no longer listens."""
+        """Send frames to the host, and return False if it no longer listens."""
         try:
             self.socket.sendall(b"".join(frames))
         except ConnectionError:
@@ -47,6 +51,7 @@ class FakeGuest:
         return True
 
     def take(self, size):
+        """Return the next `size` bytes that the host has sent."""
         data = b""
         while len(data) < size:
             piece = self.socket.recv(size - len(data))
@@ -55,6 +60,7 @@ class FakeGuest:
         return data
 
     def next_frame(self):
+        """Return the kind, the number and the payload of the host's next frame."""
         kind, number, length = wire.HEADER.unpack(self.take(wire.HEADER.size))
         return kind, number, self.take(length)
 
@@ -67,7 +73,10 @@ class FakeGuest:
 
 
 def survive(data):
-    """Play `data` to a host with a greeting and a command pending. All that it does must end, in no other error."""
+    """Send `data` to a host that is waiting for a greeting and for a command.
+
+    Every wait must end, with a result or an `EnvbuildError`, and no thread may crash.
+    """
     crashes = []
     hook, threading.excepthook = threading.excepthook, crashes.append
     try:

@@ -1,29 +1,37 @@
-"""What every guest gets so that common tools work unconfigured: a `python` command, and an author for git.
+"""Installs the defaults that let common tools work without setup: a `python` command, and an author for git.
 
-They are put in place once, at the boot that a snapshot is made of, so they cost a start nothing and work with every
-released image. They live in /run and come last, so whatever the image or the user sets up wins.
+They are installed right after a boot, before the snapshot is made, so they add nothing to a later start. They come from
+the host, so they work with every released image. They are under /run and have the lowest priority, so whatever the
+image or the user sets up overrides them.
 """
 
 from pathlib import Path
 
-from envbuild_core import limits
+from envbuild_core import guest_layout, limits
 from envbuild_core.text import printable
 from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
 
-FOLDER = "/run/defaults"
-PROGRAMS = f"{FOLDER}/bin"
-GIT_CONFIG = f"{FOLDER}/gitconfig"
+PROGRAMS = guest_layout.DEFAULT_PROGRAMS
+GIT_CONFIG = guest_layout.DEFAULT_GIT_CONFIG
 
 
 def script() -> str:
+    """Return the text of the shell script that writes the defaults. It is part of a snapshot's key."""
     return Path(__file__).with_name("defaults.sh").read_text()
 
 
 def install(channel: Channel) -> None:
-    argv = ["/bin/sh", "-c", script(), "envbuild", FOLDER]
-    process = Process(channel, argv, env={"PATH": "/usr/bin:/bin"}, cwd="/", timeout=limits.ANSWER_SECONDS, user=0)
-    _, complaint = process.communicate(limit=limits.MAX_REPLY_BYTES)
+    """Run the script as root in a guest that has just booted."""
+    process = Process(
+        channel,
+        ["/bin/sh", "-c", script(), "envbuild", guest_layout.DEFAULTS],
+        env={"PATH": guest_layout.SYSTEM_PATH},
+        cwd="/",
+        timeout=limits.ANSWER_SECONDS,
+        user=guest_layout.ROOT_ID,
+    )
+    _, stderr = process.communicate(limit=limits.MAX_REPLY_BYTES)
     if process.wait():
-        raise GuestError(f"cannot set up the guest's defaults: {printable(complaint.decode(errors='replace')[:300])}")
+        raise GuestError(f"cannot set up the guest's defaults: {printable(stderr.decode(errors='replace')[:300])}")

@@ -1,4 +1,4 @@
-"""A command in the guest. The host keeps its time, so the guest cannot talk its way out of a timeout."""
+"""Runs a command in the guest. The host enforces timeouts, so a guest cannot evade one."""
 
 import math
 import os
@@ -11,17 +11,23 @@ from typing import Any
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError
 from envbuild_core.guest_layout import USER_ID
-from envbuild_runtime.agent.channel import Channel, explain_error
-from envbuild_runtime.agent.streams import Reader, Writer
+from envbuild_runtime.agent.channel import Channel
+from envbuild_runtime.agent.incoming import explain_error
+from envbuild_runtime.agent.streams import StreamFromGuest, StreamToGuest
 from envbuild_runtime.errors import GuestError, OutputLimitError
 
 CANNOT_START = 126
+"""The exit status of a command that could not be started, as in a shell."""
 LINGER_SECONDS = 1.0
-"""How long output stays open after the command ends, when something that it left running still holds it."""
+"""How long a command's output stays open after it exits, when a process that it left running still holds the pipe."""
 
 
 class Process:
-    """`Machine.spawn` makes it. On a terminal all output comes on `stdout`, and closing `stdin` types Ctrl-D."""
+    """A command in the guest, with an interface like that of `subprocess.Popen`. Creating it starts the command.
+
+    `Machine.spawn` is the usual way to create one, and explains the arguments. On a terminal, all output comes on
+    `stdout`, and closing `stdin` types Ctrl-D.
+    """
 
     def __init__(
         self,
@@ -35,71 +41,85 @@ class Process:
         inspect: bool = False,
         user: int = USER_ID,
     ) -> None:
-        request = _request(argv, env, cwd) | {"terminal": terminal and _size(*terminal), "inspect": inspect}
+        request = _spawn_arguments(argv, env, cwd)
+        request["terminal"] = _terminal_size(*terminal) if terminal else None
+        request["inspect"] = inspect
         if timeout is not None and (math.isnan(timeout) or timeout <= 0):
             raise InputError(f"a timeout must be more than 0 seconds, not {timeout:g}")
         window = limits.COMMAND_WINDOW_BYTES
-        self.stdin, self.stdout, self.stderr = Writer(channel, window), Reader(channel, window), Reader(channel, window)
+        self.stdin = StreamToGuest(channel, window)
+        self.stdout = StreamFromGuest(channel, window)
+        self.stderr = StreamFromGuest(channel, window)
         self.timed_out = False
-        self._channel, self._terminal = channel, terminal is not None
+        """Whether the command was killed because its timeout passed."""
+        self._channel, self._has_terminal = channel, terminal is not None
         self._status: int | None = None
-        self._expiring = threading.Lock()
+        self._timeout_lock = threading.Lock()
         if terminal:
             self.stderr.abandon()
         streams = [stream.number for stream in self._streams() if not stream.ended]
         try:
-            self._call = channel.call("spawn", self._exited, **request, user=user, streams=streams, window=window)
+            self._spawn_call = channel.call(
+                "spawn", self._on_exit, **request, user=user, streams=streams, window=window
+            )
         except InputError:
             for stream in self._streams():
                 stream.abandon()
             raise
         if timeout is not None:
-            background(lambda: self._keep_time(min(timeout, threading.TIMEOUT_MAX)))
+            background(lambda: self._enforce_timeout(min(timeout, threading.TIMEOUT_MAX)))
 
     def check_process(self) -> None:
         """Raise in a forked child, where waiting for the command would never end."""
         self._channel.check_process()
 
     def poll(self) -> int | None:
-        """The exit status, or None while the command runs."""
-        self._call.wait(0)
+        """Return the exit status, or None while the command runs."""
+        self._spawn_call.wait(0)
         return self._status
 
     def wait(self, timeout: float | None = None) -> int:
-        """The exit status: 128 plus a fatal signal's number, 127 if there is no such program, 126 if it cannot start.
+        """Wait for the command to exit, and return its status.
 
-        Raises `TimeoutError`, and leaves the command running, if `timeout` passes first.
+        As in a shell, that is 128 plus the number of a fatal signal, 127 if there is no such program, and 126 if the
+        command cannot start. If `timeout` passes first, this raises `TimeoutError` and leaves the command running.
         """
-        self._call.wait(timeout)
+        self._spawn_call.wait(timeout)
         if self._status is None:
             raise TimeoutError(f"the command still runs after {timeout} seconds")
-        with self._expiring:  # after a timeout, the rest of the tree is gone too
+        with self._timeout_lock:  # After a timeout, this waits until the command's descendants are gone too.
             return self._status
 
     def send_signal(self, number: int) -> None:
         """Signal the command's process group. This does not wait, so a signal handler may call it."""
         if not 0 < number <= 64:
             raise InputError(f"{number} is not a signal")
-        self._tell("signal", command=self._call.number, signal=int(number))
+        self._call_without_waiting("signal", command=self._spawn_call.number, signal=int(number))
 
     def resize(self, rows: int, columns: int) -> None:
-        """Change the terminal's size, if there is one. This does not wait either."""
-        if self._terminal:
-            self._tell("resize", stream=self.stdout.number, size=_size(rows, columns))
+        """Change the terminal's size, if there is one. This does not wait, so a signal handler may call it."""
+        if self._has_terminal:
+            self._call_without_waiting("resize", stream=self.stdout.number, size=_terminal_size(rows, columns))
 
     def kill(self) -> None:
-        """End the command and all that it started, even after it has exited, and wait until they are gone."""
+        """Kill the command and its descendants, and wait until they are gone.
+
+        This works after the command has exited too. If the guest does not report the command's end, it is stopped.
+        """
         self._channel.check_process()
         with suppress(EnvbuildError):
-            self._channel.call("kill", command=self._call.number).result()
+            self._channel.call("kill", command=self._spawn_call.number).result()
         if self._status is None:
             self._channel.fail(GuestError("the guest did not end a command when told to, so it was stopped"))
 
     def communicate(self, input: bytes = b"", limit: int = limits.MAX_RESULT_BYTES) -> tuple[bytes, bytes]:
-        """Send `input`, collect stdout and stderr, and wait. Over `limit` bytes in all raises `OutputLimitError`."""
+        """Send `input`, wait for the command to exit, and return its stdout and stderr.
+
+        If the two hold more than `limit` bytes in all, this kills the command and raises `OutputLimitError`.
+        """
         out, err = bytearray(), bytearray()
 
-        def collect(stream: Reader, data: bytearray) -> None:
+        def collect(stream: StreamFromGuest, data: bytearray) -> None:
             while piece := stream.read1():
                 data += piece
                 if len(out) + len(err) > limit:
@@ -111,73 +131,85 @@ class Process:
             with suppress(BrokenPipeError), self.stdin:
                 self.stdin.write(input)
 
-        errors = background(lambda: collect(self.stderr, err))
+        stderr_thread = background(lambda: collect(self.stderr, err))
         if input:
             background(feed)
         else:
             self.stdin.close()
         collect(self.stdout, out)
-        errors.join()
+        stderr_thread.join()
         if len(out) + len(err) > limit:
             raise OutputLimitError(limit, bytes(out[:limit]), bytes(err[: max(limit - len(out), 0)]))
-        if not self.stderr.ended:
+        if not self.stderr.ended:  # `background` has swallowed the error that cut stderr short.
             self._channel.check()
         self.wait()
         return bytes(out), bytes(err)
 
-    def _streams(self) -> tuple[Writer, Reader, Reader]:
+    def _streams(self) -> tuple[StreamToGuest, StreamFromGuest, StreamFromGuest]:
         return self.stdin, self.stdout, self.stderr
 
-    def _tell(self, op: str, **arguments: object) -> None:
-        with suppress(EnvbuildError):  # whoever waits for the command learns that the machine has stopped
+    def _call_without_waiting(self, op: str, **arguments: object) -> None:
+        """Make a call without waiting for its reply."""
+        with suppress(EnvbuildError):  # Whoever waits for the command learns that the machine has stopped.
             self._channel.call(op, **arguments)
 
-    def _exited(self, answer: dict[str, Any]) -> None:
-        status = answer.get("status")
-        if "error" in answer:
+    def _on_exit(self, reply: dict[str, Any]) -> None:
+        """Take the reply to `spawn`, which comes when the command exits. This runs on the channel's reading thread."""
+        status = reply.get("status")
+        if "error" in reply:
             status = CANNOT_START
-            message = f"envbuild: cannot start the command: {explain_error(answer['error'])}\n"
-            (self.stdout if self._terminal else self.stderr).feed(message.encode())
+            message = f"envbuild: cannot start the command: {explain_error(reply['error'])}\n"
+            error_stream = self.stdout if self._has_terminal else self.stderr
+            error_stream.append_host_message(message.encode())
             for stream in self._streams():
                 stream.abandon()
         if type(status) is not int or not 0 <= status <= 255:
             raise MalformedError("it gave a command no valid exit status")
         self._status = status
         if not self.stdin.ended:
-            self._tell("release", streams=[self.stdin.number])
+            self._call_without_waiting("release", streams=[self.stdin.number])
         if not (self.stdout.ended and self.stderr.ended):
             background(self._release_output)
 
     def _release_output(self) -> None:
+        """Give the output a moment to end by itself, and then have the agent end it."""
         time.sleep(LINGER_SECONDS)
         if held := [stream for stream in (self.stdout, self.stderr) if not stream.ended]:
-            self._tell("release", streams=[stream.number for stream in held])
+            self._call_without_waiting("release", streams=[stream.number for stream in held])
             for stream in held:
                 stream.expect_end()
 
-    def _keep_time(self, timeout: float) -> None:
-        self._call.wait(timeout)
-        with self._expiring:
+    def _enforce_timeout(self, timeout: float) -> None:
+        """Kill the command unless it exits within `timeout` seconds."""
+        self._spawn_call.wait(timeout)
+        with self._timeout_lock:
             if self._status is None:
                 self.timed_out = True
                 self.kill()
 
 
-def _request(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> dict[str, Any]:
+def _spawn_arguments(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> dict[str, Any]:
+    """Validate a command's arguments, variables and folder, and return them as arguments of the `spawn` call."""
     if isinstance(argv, str) or not argv or not argv[0]:
         raise InputError("a command needs a program to run")
     for name in env:
         if not name or "=" in name:
             raise InputError(f"{name!r} is not a variable's name")
     return {
-        "argv": [_text(argument, "a command's argument") for argument in argv],
-        "env": {_text(name, "a variable's name"): _text(value, f"the variable {name}") for name, value in env.items()},
-        "cwd": _text(cwd, "a folder's name"),
+        "argv": [_checked_text(argument, "a command's argument") for argument in argv],
+        "env": {
+            _checked_text(name, "a variable's name"): _checked_text(value, f"the variable {name}")
+            for name, value in env.items()
+        },
+        "cwd": _checked_text(cwd, "a folder's name"),
     }
 
 
-def _text(value: str, what: str) -> str:
-    """`value` as the guest will get it: UTF-8, with the bytes that Python could not decode left as they were."""
+def _checked_text(value: str, what: str) -> str:
+    """Return a string or a path as a string, and raise `InputError` about `what` if no program could be given it.
+
+    The guest encodes it as UTF-8, and turns Python's surrogate escapes back into the bytes that they stand for.
+    """
     try:
         text = os.fspath(value)
         if b"\0" not in text.encode(errors="surrogateescape"):
@@ -187,13 +219,19 @@ def _text(value: str, what: str) -> str:
     raise InputError(f"{what} must be text with no NUL character")
 
 
-def _size(rows: int, columns: int) -> list[int]:
+def _terminal_size(rows: int, columns: int) -> list[int]:
+    """Clamp a terminal's size to the 16 bits that the kernel has for each dimension."""
     return [min(max(int(length), 0), 0xFFFF) for length in (rows, columns)]
 
 
 def background(job: Callable[[], None]) -> threading.Thread:
+    """Start `job` on a daemon thread, and return the thread.
+
+    An `EnvbuildError` ends the job silently, because whoever waits for the command gets the same error.
+    """
+
     def run() -> None:
-        with suppress(EnvbuildError):  # whoever waits for the command meets the same failure
+        with suppress(EnvbuildError):
             job()
 
     thread = threading.Thread(target=run, daemon=True)

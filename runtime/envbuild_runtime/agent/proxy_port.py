@@ -7,26 +7,31 @@ from contextlib import suppress
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
+from envbuild_core.guest_layout import PROXY_PORT
 from envbuild_runtime.agent.channel import Channel
-from envbuild_runtime.agent.proxy_slots import Slot, Slots
-from envbuild_runtime.agent.streams import Reader, Writer
+from envbuild_runtime.agent.proxy_slots import ConnectionSlot, ConnectionSlots
+from envbuild_runtime.agent.streams import StreamFromGuest, StreamToGuest
 from envbuild_runtime.guest.root import wire
 
-PROXY_PORT = 3128
-
 Handler = Callable[[socket.socket], None]
+"""Serves one connection, on a thread of its own. The socket is closed when it returns."""
 
 
 def serve(channel: Channel, handler: Handler) -> None:
+    """Have the agent listen on the proxy port, and pass each connection to `handler` until the channel ends."""
     channel.call("listen", port=PROXY_PORT).result()
     threading.Thread(target=_accept, args=(channel, handler), daemon=True).start()
 
 
 def _accept(channel: Channel, handler: Handler) -> None:
-    """The host asks for each connection in turn, so the guest cannot open more than it has room for, and one more."""
-    slots, window = Slots(), limits.CONNECTION_WINDOW_BYTES
+    """Accept connections one at a time.
 
-    def carry(to_guest: Writer, from_guest: Reader, slot: Slot) -> None:
+    The agent accepts a connection only when the host asks for one. So a guest has at most one connection for each slot,
+    and one more that is waiting for a slot.
+    """
+    slots, window = ConnectionSlots(), limits.CONNECTION_WINDOW_BYTES
+
+    def carry(to_guest: StreamToGuest, from_guest: StreamFromGuest, slot: ConnectionSlot) -> None:
         try:
             _carry(to_guest, from_guest, handler, slot)
         finally:
@@ -34,34 +39,38 @@ def _accept(channel: Channel, handler: Handler) -> None:
 
     with suppress(EnvbuildError):
         while True:
-            streams = Writer(channel, window), Reader(channel, window)
+            streams = StreamToGuest(channel, window), StreamFromGuest(channel, window)
             channel.call("accept", port=PROXY_PORT, streams=[each.number for each in streams], window=window).wait()
             threading.Thread(target=carry, args=(*streams, slots.take()), daemon=True).start()
 
 
-def _carry(to_guest: Writer, from_guest: Reader, handler: Handler, slot: Slot) -> None:
-    """Run the handler, and return once both it and the guest are done with the connection."""
+def _carry(to_guest: StreamToGuest, from_guest: StreamFromGuest, handler: Handler, slot: ConnectionSlot) -> None:
+    """Run the handler, and return once both it and the guest are done with the connection.
+
+    The handler needs a real socket, for TLS and for `poll`. It gets one end of a socket pair, and two threads copy
+    between the other end and the guest's streams.
+    """
 
     def hang_up() -> None:
         with suppress(OSError):
             ours.shutdown(socket.SHUT_RDWR)
 
-    def upstream() -> None:
+    def copy_from_guest() -> None:
         try:
             while data := from_guest.read1():
-                slot.asked()
-                with suppress(OSError):  # a client may have to finish sending before it reads a refusal
+                slot.note_request()
+                with suppress(OSError):  # A client may have to finish sending before it can read a refusal.
                     ours.sendall(data, socket.MSG_NOSIGNAL)
             ours.shutdown(socket.SHUT_WR)
         except EnvbuildError:
             ours.shutdown(socket.SHUT_RDWR)
 
-    def downstream() -> None:
+    def copy_to_guest() -> None:
         try:
             while data := ours.recv(wire.MAX_DATA_BYTES):
-                slot.answering()
+                slot.note_sending()
                 to_guest.write(data)
-                slot.answered()
+                slot.note_sent()
         except (OSError, EnvbuildError):
             ours.shutdown(socket.SHUT_RDWR)
         to_guest.close()
@@ -69,17 +78,20 @@ def _carry(to_guest: Writer, from_guest: Reader, handler: Handler, slot: Slot) -
     with suppress(OSError), to_guest, from_guest:
         ours, theirs = socket.socketpair()
         slot.hang_up = hang_up
-        up, down = (threading.Thread(target=pump, daemon=True) for pump in (upstream, downstream))
+        reading = threading.Thread(target=copy_from_guest, daemon=True)
+        writing = threading.Thread(target=copy_to_guest, daemon=True)
         with ours:
             try:
                 with theirs:
-                    up.start()
-                    down.start()
+                    reading.start()
+                    writing.start()
                     handler(theirs)
             finally:
-                down.join()
-                to_guest.wait_for_end()  # a socket that closes with input unread is reset, and loses its output
+                writing.join()
+                # Let the agent deliver everything first. Closing a socket with input unread resets it, and the client
+                # would lose the end of the answer.
+                to_guest.wait_for_end()
                 ours.shutdown(socket.SHUT_RDWR)
                 from_guest.close()
-                up.join()
+                reading.join()
                 from_guest.wait_for_end()

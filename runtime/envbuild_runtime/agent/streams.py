@@ -1,4 +1,8 @@
-"""Streams to and from the guest, as blocking binary files. Each holds at most its window in the host's memory."""
+"""Streams to and from the guest, as blocking binary files.
+
+The streams use credit-based flow control, as `guest/root/wire.py` specifies. So each holds at most its window of data
+in the host's memory, and a stream that nobody reads holds up no other.
+"""
 
 import errno
 import io
@@ -13,49 +17,61 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class _Stream(io.BufferedIOBase):
+class _ChannelStream(io.BufferedIOBase):
+    """What both directions share: a number on the channel, the credit, and a condition to wait on."""
+
     def __init__(self, channel: Channel, window: int) -> None:
         self.number = channel.number()
         self.ended = False
         """Whether the guest is done with the stream."""
         self._channel, self._window = channel, window
         self._credit = window
+        """How many more bytes the sending side may send."""
         self._changed = threading.Condition()
 
     def wake(self) -> None:
+        """Wake the threads that wait on this stream."""
         with self._changed:
             self._changed.notify_all()
 
     def wait_for_end(self) -> None:
+        """Wait until the guest is done with the stream, or the channel has failed."""
         with self._changed:
             self._changed.wait_for(lambda: self.ended or self._channel.failure)
 
     def abandon(self) -> None:
         """End a stream that the guest never opened."""
-        self._channel.forget(self.number)
+        self._channel.unregister(self.number)
         self.ended = True
         self.wake()
 
 
-class Reader(_Stream):
-    """`read1` gives what has arrived. If the machine stops, reading raises `GuestError` after the last byte."""
+class StreamFromGuest(_ChannelStream):
+    """A readable stream, such as a command's stdout.
+
+    If the machine stops, the bytes that had arrived can still be read, and the next read raises `GuestError`.
+    """
 
     def __init__(self, channel: Channel, window: int) -> None:
         super().__init__(channel, window)
         self._buffer = bytearray()
         self._consumed = 0
-        self._ending = False
+        """How many bytes have been read since the guest was last given credit."""
+        self._end_expected = False
         channel.register(self.number, self)
 
     def readable(self) -> bool:
+        """Return True."""
         return True
 
     def peek(self, size: int = 0, /) -> bytes:
+        """Wait for data, and return some of it without consuming it."""
         with self._changed:
             self._wait()
             return bytes(self._buffer[: max(size, 1024)])
 
     def read1(self, size: int = -1, /) -> bytes:
+        """Wait for data, and return up to `size` bytes of what has arrived. An empty result means the end."""
         with self._changed:
             if size:
                 self._wait()
@@ -69,6 +85,7 @@ class Reader(_Stream):
             return data
 
     def read(self, size: int | None = -1, /) -> bytes:
+        """Return `size` bytes, or fewer if the stream ends first. By default, read to the end."""
         left = -1 if size is None else size
         pieces = []
         while left and (piece := self.read1(left)):
@@ -77,7 +94,7 @@ class Reader(_Stream):
         return b"".join(pieces)
 
     def close(self) -> None:
-        """The writer in the guest gets a broken pipe, and a read that is waiting here ends."""
+        """Stop reading. The writer in the guest gets a broken pipe, and a read that is waiting here returns."""
         with self._changed:
             if not self.closed and not self.ended:
                 self._channel.send(wire.STOP, self.number)
@@ -86,16 +103,17 @@ class Reader(_Stream):
             self._changed.notify_all()
 
     def expect_end(self) -> None:
-        """From now on the guest has nothing to wait for, so silence is a failure."""
-        self._ending = True
+        """Note that the guest has been told to end the stream. If it now keeps a read waiting, it is stopped."""
+        self._end_expected = True
         self.wake()
 
-    def feed(self, data: bytes) -> None:
-        """Add the host's own words."""
+    def append_host_message(self, data: bytes) -> None:
+        """Append a message from the host, such as why a command could not start, to the stream's data."""
         with self._changed:
             self._buffer += data
 
     def receive(self, kind: int, payload: bytes) -> bool:
+        """Take a DATA or EOF frame from the guest. See `FrameReceiver`."""
         with self._changed:
             if kind == wire.EOF:
                 self.ended = True
@@ -110,29 +128,33 @@ class Reader(_Stream):
             return self.ended
 
     def _wait(self) -> None:
+        """Wait for data or the end. There is no time limit until `expect_end` has been called."""
+
         def ready() -> bool:
             return bool(self._buffer or self.ended or self.closed or self._channel.failure)
 
-        self._changed.wait_for(lambda: ready() or self._ending)
-        self._channel.insist(lambda seconds: self._changed.wait_for(ready, seconds))
+        self._changed.wait_for(lambda: ready() or self._end_expected)
+        self._channel.wait_or_fail(lambda seconds: self._changed.wait_for(ready, seconds))
         if not (self._buffer or self.ended or self.closed):
             self._channel.check()
 
 
-class Writer(_Stream):
-    """`write` sends everything and keeps nothing back. It raises `BrokenPipeError` once the guest reads no more."""
+class StreamToGuest(_ChannelStream):
+    """A writable stream, such as a command's stdin. It has no buffer, so it never needs flushing."""
 
     def __init__(self, channel: Channel, window: int) -> None:
         super().__init__(channel, window)
         channel.register(self.number, self)
 
     def writable(self) -> bool:
+        """Return True."""
         return True
 
     def write(self, data: "ReadableBuffer", /) -> int:
+        """Send all of `data`, waiting for credit as needed. Raise `BrokenPipeError` once the guest reads no more."""
         rest = whole = memoryview(data).cast("B")
         while rest:
-            self._channel.make_room()
+            self._channel.wait_for_room()
             with self._changed:
                 self._changed.wait_for(lambda: self._credit or self.ended or self.closed or self._channel.failure)
                 if self.ended or self.closed:
@@ -145,7 +167,7 @@ class Writer(_Stream):
         return len(whole)
 
     def close(self) -> None:
-        """The reader in the guest gets the end of its input."""
+        """Stop writing. The reader in the guest gets the end of its input."""
         with self._changed:
             if not self.closed and not self.ended:
                 self._channel.send(wire.EOF, self.number)
@@ -153,14 +175,19 @@ class Writer(_Stream):
             self._changed.notify_all()
 
     def receive(self, kind: int, payload: bytes) -> bool:
+        """Take a CREDIT or STOP frame from the guest. See `FrameReceiver`."""
         with self._changed:
             if kind == wire.STOP:
                 self.ended = True
             elif kind != wire.CREDIT:
                 raise MalformedError("it sent the wrong kind of frame for its input")
-            elif 0 < (count := wire.COUNT.unpack(payload)[0]) <= self._window - self._credit:
-                self._credit += count
             else:
-                raise MalformedError("it gave credit for bytes that were never sent")
+                (count,) = wire.COUNT.unpack(payload)
+                if not 0 < count <= self._window - self._credit:
+                    raise MalformedError("it gave credit for bytes that were never sent")
+                self._credit += count
             self._changed.notify_all()
             return self.ended
+
+
+Reader = StreamFromGuest

@@ -16,7 +16,7 @@ from envbuild_runtime.errors import GuestError, OutputLimitError
 
 
 def survivors(machine, word):
-    """How many processes have `word` among their arguments."""
+    """Return how many of the guest's processes have `word` among their arguments."""
     return run(machine, ["sh", "-c", "cat /proc/[0-9]*/cmdline"]).out.split("\0").count(word)
 
 
@@ -125,7 +125,7 @@ def test_a_timeout_ends_the_whole_tree_and_loses_no_output(machine):
         assert survivors(machine, "7001") == 0
         if run(machine, "test -e /tmp/said").status == 0:
             break
-        seconds *= 4  # a busy host did not let it get that far
+        seconds *= 4  # On a busy host, the timeout came before the script had written its output.
     assert process.communicate() == ("".join(f"{n}\n" for n in range(1, 30001)).encode(), b"last\n")
 
 

@@ -1,4 +1,7 @@
-"""The host against a guest that may send anything, and the agent's reader against any split of the host's bytes."""
+"""The guest protocol, without a real guest.
+
+The host must cope with anything that a guest sends, and the agent must read frames however their bytes are split.
+"""
 
 import inspect
 import json
@@ -24,11 +27,12 @@ from envbuild_runtime.guest.root.port import Port
 from envbuild_runtime.guest.root.wire import CALL, CREDIT, DATA, EOF, REPLY, STOP
 
 SAMPLE = json.loads(Path(__file__).with_name("protocol-1.json").read_text())
-FULL = frame(DATA, STDOUT, bytes(wire.MAX_DATA_BYTES))
+LARGEST_DATA_FRAME = frame(DATA, STDOUT, bytes(wire.MAX_DATA_BYTES))
 SEEDED = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
 def stored(part):
+    """Return the bytes of one part of the sample conversation in version 1 of the protocol."""
     return b"".join(bytes.fromhex(header) + payload.encode() for header, payload in SAMPLE[part])
 
 
@@ -98,7 +102,7 @@ def test_a_malformed_frame_stops_the_machine_with_its_cause(guest, data, cause):
         guest.spawn()
 
 
-@pytest.mark.parametrize("flood", [FULL, frame(DATA, STDOUT, b"12345678") * 1000], ids=["large", "tiny"])
+@pytest.mark.parametrize("flood", [LARGEST_DATA_FRAME, frame(DATA, STDOUT, b"12345678") * 1000], ids=["large", "tiny"])
 def test_endless_output_that_nobody_reads_holds_only_its_window(guest, flood, monkeypatch):
     monkeypatch.setattr(limits, "COMMAND_WINDOW_BYTES", MIB // 2)
     process = guest.spawn()
@@ -119,7 +123,7 @@ def test_endless_output_within_the_rules_ends_at_the_limit(guest):
         credit = limits.COMMAND_WINDOW_BYTES
         while True:
             while credit >= wire.MAX_DATA_BYTES:
-                guest.send(FULL)
+                guest.send(LARGEST_DATA_FRAME)
                 credit -= wire.MAX_DATA_BYTES
             kind, number, payload = guest.next_frame()
             if kind == CREDIT:
@@ -159,7 +163,7 @@ def test_credit_for_input_that_the_guest_never_reads_does_not_fill_the_host(gues
 
 def test_a_frame_cut_short_keeps_the_output_before_it_and_is_no_clean_end(guest):
     process = guest.spawn()
-    guest.send(frame(DATA, STDOUT, b"so far"), FULL[:100])
+    guest.send(frame(DATA, STDOUT, b"so far"), LARGEST_DATA_FRAME[:100])
     guest.socket.shutdown(socket.SHUT_WR)
     assert process.stdout.read1() == b"so far"
     with pytest.raises(GuestError, match="stopped unexpectedly"):
@@ -191,7 +195,7 @@ def test_a_guest_that_never_ends_a_finished_commands_output_is_stopped(guest, mo
         process.communicate()
 
 
-def test_the_guests_words_cannot_drive_the_terminal(guest):
+def test_escape_sequences_in_the_guests_errors_do_not_reach_the_terminal(guest):
     call = guest.channel.call("listen", port=1)
     guest.send(frame(REPLY, call.number, {"error": "\x1b]0;title\x07\nerror: forged"}))
     with pytest.raises(GuestError, match="forged") as caught:

@@ -15,6 +15,8 @@ from envbuild_core.limits import MIB
 
 @pytest.fixture
 def example(workshop, start):
+    """A function that starts a machine from one of the example environments, by name."""
+
     def boot(name):
         with admit_name(workshop.example(name), Home.at(workshop.home)) as image:
             return start(image=image)
