@@ -23,7 +23,7 @@ from envbuild_core.limits import MIB
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.guest.root import wire
 from envbuild_runtime.guest.root.agent import Agent
-from envbuild_runtime.guest.root.port import Port
+from envbuild_runtime.guest.root.channel import Port
 from envbuild_runtime.guest.root.wire import CALL, CREDIT, DATA, EOF, REPLY, STOP
 
 SAMPLE = json.loads(Path(__file__).with_name("protocol-1.json").read_text())

@@ -16,8 +16,8 @@ import time
 from contextlib import suppress
 
 from . import commands, privileges, wire
+from .channel import Port
 from .commands import Command
-from .port import Port
 from .streams import LARGEST_PIPE, Sink, Source, Stream
 
 _CHANNEL = 3

@@ -5,7 +5,7 @@ import select
 from collections.abc import Callable
 
 from . import wire
-from .port import Port
+from .channel import Port
 
 LARGEST_PIPE = 1 << 20
 
