@@ -26,7 +26,7 @@ def install(channel: Channel) -> None:
     """Run the script as root in a guest that has just booted."""
     process = Process(
         channel,
-        ["/bin/sh", "-c", script(), "envbuild", guest_layout.DEFAULTS],
+        ["/bin/sh", "-c", script(), "envbuild", guest_layout.DEFAULTS, guest_layout.SYSTEM_PYTHON],
         env={"PATH": guest_layout.SYSTEM_PATH},
         cwd="/",
         timeout=limits.ANSWER_SECONDS,

@@ -23,7 +23,7 @@ from envbuild_core.limits import MIB
 from envbuild_runtime.errors import GuestError, OutputLimitError
 from envbuild_runtime.guest.root import wire
 from envbuild_runtime.guest.root.agent import Agent
-from envbuild_runtime.guest.root.channel import Port
+from envbuild_runtime.guest.root.channel import HostChannel
 from envbuild_runtime.guest.root.wire import CALL, CREDIT, DATA, EOF, REPLY, STOP
 
 SAMPLE = json.loads(Path(__file__).with_name("protocol-1.json").read_text())
@@ -246,13 +246,13 @@ def test_the_agent_reads_the_same_frames_however_they_are_split(parts, sizes):
     ours, theirs = socket.socketpair()
     received = {}
     with ours, theirs:
-        port = Port(theirs.fileno())
+        channel = HostChannel(theirs.fileno())
         while rest:
             for size in sizes:
                 ours.sendall(rest[:size])
                 rest = rest[size:]
                 for _ in range(2):
-                    for kind, number, payload in port.receive():
+                    for kind, number, payload in channel.receive():
                         assert kind == DATA or number not in received
                         received[number] = kind, received.get(number, (kind, b""))[1] + bytes(payload)
     assert received == sent

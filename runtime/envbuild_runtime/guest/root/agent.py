@@ -1,7 +1,7 @@
-"""The agent: process 1 of the guest, and the only one that runs as root. It does what the host's calls say.
+"""The agent's main program. It runs as root, as process 1 of the guest, and carries out the host's calls.
 
-Limits, kernel settings and the seccomp filter all come from the host, so a newer envbuild can tighten them in an old
-image. Each `op_` method is a call. It replies by itself, at once or when its work is done.
+The agent has no policy of its own. Limits, kernel settings and the seccomp filter all come from the host, so a newer
+envbuild can tighten them for an old image.
 """
 
 import fcntl
@@ -16,37 +16,46 @@ import time
 from contextlib import suppress
 
 from . import commands, privileges, wire
-from .channel import Port
-from .commands import Command
-from .streams import LARGEST_PIPE, Sink, Source, Stream
+from .channel import HostChannel
+from .commands import SpawnedCommand
+from .streams import PIPE_BYTES, DescriptorStream, StreamFromHost, StreamToHost
 
-_CHANNEL = 3
+_CHANNEL_FD = 3  # Whatever starts the agent opens the channel to the host on this descriptor.
 _OPEN_FILES = 65536
-_RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207
+_RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207  # Requests for `ioctl`, from <linux/random.h>.
 
 
 class Agent:
-    def __init__(self, port: Port) -> None:
-        self.port = port
-        self.streams: dict[int, Stream] = {}
-        self.commands: dict[int, Command] = {}
+    """The calls of the protocol, and the commands, streams and listening sockets that they have opened.
+
+    Each `op_` method is a call that `wire.py` specifies. `number` is the call's number, and the other parameters are
+    its arguments, so their names are part of the protocol. Each method sends its own reply, at once or when its work is
+    done. The agent has one thread, so none of them may block.
+    """
+
+    def __init__(self, channel: HostChannel) -> None:
+        self.channel = channel
+        self.streams: dict[int, DescriptorStream] = {}
+        self.commands: dict[int, SpawnedCommand] = {}
         self.listeners: dict[int, socket.socket] = {}
         self._random = os.open("/dev/urandom", os.O_WRONLY)
-        self._deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        # SIGCHLD wakes the event loop through this pipe. Python writes to it only for a signal that has a handler.
+        self._sigchld_pipe, wakeup_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup_fd, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        port.watch(self._deaths, select.EPOLLIN, self._reap)
-        port.watch(port.fd, select.EPOLLIN, self._receive)
+        channel.watch(self._sigchld_pipe, select.EPOLLIN, self._reap)
+        channel.watch(channel.fd, select.EPOLLIN, self._receive)
 
     def op_write(self, number: int, files: list[list[str]]) -> None:
         """Write each text to its path, in order. This is how the host sets limits and kernel settings."""
         for path, text in files:
             commands.write(path, text)
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_confine(self, number: int, program: str) -> None:
+        """Apply the seccomp filter `program`, given in hex, to the agent and to every later command."""
         privileges.confine(bytes.fromhex(program))
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_wake(self, number: int, nanoseconds: int, entropy: str) -> None:
         """Set the clock and reseed the kernel's random numbers, after a boot, a restore or a pause."""
@@ -54,7 +63,7 @@ class Agent:
         seed = bytes.fromhex(entropy)
         fcntl.ioctl(self._random, _RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
         fcntl.ioctl(self._random, _RNDRESEEDCRNG)
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_spawn(
         self,
@@ -68,103 +77,117 @@ class Agent:
         streams: list[int],
         window: int,
     ) -> None:
-        """Start a command on the streams for stdin, stdout and, with no terminal, stderr. The reply is its `status`."""
-        command = self.commands[number] = Command(number, argv, env, cwd, user, terminal, inspect)
+        """Start a command and open its streams. `_reap` sends the reply when the command exits."""
+        command = self.commands[number] = SpawnedCommand(number, argv, env, cwd, user, terminal, inspect)
         with suppress(OSError):
-            for fd in command.ends[:2]:
-                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, LARGEST_PIPE)
-        Sink(self.port, self.streams, streams[0], command.ends[0], window, _type_eof if terminal else None)
-        for stream, fd in zip(streams[1:], command.ends[1:], strict=True):
-            Source(self.port, self.streams, stream, fd, window)
+            for fd in command.agent_fds[:2]:
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        finish = _type_eof if terminal else None
+        StreamFromHost(self.channel, self.streams, streams[0], command.agent_fds[0], window, finish)
+        for stream, fd in zip(streams[1:], command.agent_fds[1:], strict=True):
+            StreamToHost(self.channel, self.streams, stream, fd, window)
 
     def op_signal(self, number: int, command: int, signal: int) -> None:
+        """Signal a command's process group, if the command still runs."""
         if command in self.commands:
             self.commands[command].signal(signal)
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_kill(self, number: int, command: int | None) -> None:
-        """End a command's whole tree, or every command's. The reply comes when they are gone."""
+        """Kill one command, or all of them, with their descendants. The reply is sent when they are gone."""
         victims = [each for key, each in self.commands.items() if command in (key, None)]
         for victim in victims:
             victim.kill()
-            victim.kills.append(number)
+            victim.kill_calls.append(number)
         if not victims:
-            self.port.reply(number)
-        self._sweep()
+            self.channel.reply(number)
+        self._forget_finished()
 
     def op_resize(self, number: int, stream: int, size: list[int]) -> None:
+        """Set the rows and columns of the terminal that `stream` belongs to."""
         if stream in self.streams:
             commands.resize(self.streams[stream].fd, size)
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_release(self, number: int, streams: list[int]) -> None:
+        """End each of `streams` that is still open."""
         for stream in streams:
             if stream in self.streams:
                 self.streams[stream].release()
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_listen(self, number: int, port: int) -> None:
+        """Listen on a loopback port. Connections wait in its backlog until the host calls `accept`."""
         self.listeners[port] = socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN)
         self.listeners[port].setblocking(False)
-        self.port.reply(number)
+        self.channel.reply(number)
 
     def op_accept(self, number: int, port: int, streams: list[int], window: int) -> None:
-        """Wait for the next connection, and join it to the streams that run to it and from it."""
+        """When the next connection to `port` arrives, reply and open a stream in each direction."""
         listener = self.listeners[port]
 
         def ready() -> None:
             try:
                 with listener.accept()[0] as connection:
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    spare, fd = os.dup(connection.fileno()), connection.detach()
+                    # Each stream closes its own descriptor, so the connection needs two.
+                    write_fd, read_fd = os.dup(connection.fileno()), connection.detach()
             except OSError:
                 return
-            self.port.unwatch(listener.fileno())
-            self.port.reply(number)
-            Sink(self.port, self.streams, streams[0], spare, window, _shut_down)
-            Source(self.port, self.streams, streams[1], fd, window)
+            self.channel.unwatch(listener.fileno())
+            self.channel.reply(number)
+            StreamFromHost(self.channel, self.streams, streams[0], write_fd, window, _shut_down)
+            StreamToHost(self.channel, self.streams, streams[1], read_fd, window)
 
-        self.port.watch(listener.fileno(), select.EPOLLIN, ready)
+        self.channel.watch(listener.fileno(), select.EPOLLIN, ready)
 
     def _receive(self) -> None:
-        for kind, number, payload in self.port.receive():
+        for kind, number, payload in self.channel.receive():
             if kind == wire.CALL:
                 self._call(number, payload)
             elif stream := self.streams.get(number):
                 stream.handle(kind, payload)
 
     def _call(self, number: int, payload: memoryview) -> None:
-        """A call that fails opens no stream."""
+        """Run the method that a call names, and turn any exception into a reply with an `error`."""
         try:
             arguments = json.loads(str(payload, "utf-8"))
             getattr(self, "op_" + arguments.pop("op"))(number, **arguments)
         except Exception as error:
-            self.port.reply(number, error=str(error)[:500])
+            self.channel.reply(number, error=str(error)[:500])
 
     def _reap(self) -> None:
+        """Collect every child that has exited, orphans included, and report the status of each command among them."""
         with suppress(BlockingIOError):
-            os.read(self._deaths, 4096)
+            os.read(self._sigchld_pipe, 4096)
         with suppress(ChildProcessError):
-            while (death := os.waitpid(-1, os.WNOHANG))[0]:
+            while True:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
                 for number, command in self.commands.items():
-                    if command.running and command.pid == death[0]:
+                    if command.running and command.pid == pid:
                         command.running = False
-                        status = os.waitstatus_to_exitcode(death[1])
-                        self.port.reply(number, status=status if status >= 0 else 128 - status)
-        self._sweep()
+                        status = os.waitstatus_to_exitcode(wait_status)
+                        self.channel.reply(number, status=status if status >= 0 else 128 - status)
+        self._forget_finished()
 
-    def _sweep(self) -> None:
-        for number in [number for number, command in self.commands.items() if command.remove()]:
-            for kill in self.commands.pop(number).kills:
-                if not any(kill in other.kills for other in self.commands.values()):
-                    self.port.reply(kill)
+    def _forget_finished(self) -> None:
+        """Forget the commands that have no process left, and reply to each `kill` that waits for no other command."""
+        finished = [number for number, command in self.commands.items() if command.remove_cgroup()]
+        for number in finished:
+            for kill in self.commands.pop(number).kill_calls:
+                if not any(kill in other.kill_calls for other in self.commands.values()):
+                    self.channel.reply(kill)
 
 
 def _type_eof(fd: int) -> None:
+    """Type Ctrl-D on a terminal."""
     os.write(fd, b"\x04")
 
 
 def _shut_down(fd: int) -> None:
+    """Shut down the sending direction of a socket, and leave its descriptor open."""
     connection = socket.socket(fileno=fd)
     try:
         connection.shutdown(socket.SHUT_WR)
@@ -173,16 +196,18 @@ def _shut_down(fd: int) -> None:
 
 
 def main() -> None:
-    # Commands inherit these. Process 1 is deaf to every signal that it has no handler for.
+    """Set up the process, greet the host, and serve its calls until it closes the channel."""
+    # Python changes the handling of these signals, and commands would inherit that. The defaults are safe for the
+    # agent, because the kernel gives process 1 no signal that it has no handler for.
     for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     os.umask(0o022)
     os.setgroups([])
-    os.mkdir(commands.GROUPS)
-    port = Port(_CHANNEL)
-    Agent(port)
+    os.mkdir(commands.CGROUP_ROOT)
+    channel = HostChannel(_CHANNEL_FD)
+    Agent(channel)
     with open("/proc/meminfo") as file:
         available = next(int(line.split()[1]) << 10 for line in file if line.startswith("MemAvailable:"))
-    port.reply(wire.GREETING, protocol=wire.VERSION, memory=available)
-    port.run()
+    channel.reply(wire.GREETING, protocol=wire.VERSION, memory=available)
+    channel.run()

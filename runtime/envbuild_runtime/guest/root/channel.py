@@ -1,4 +1,4 @@
-"""The agent's end of the channel, and the loop that waits on it and on every other descriptor."""
+"""The agent's end of the channel to the host, and the agent's event loop."""
 
 import json
 import os
@@ -7,20 +7,27 @@ from collections.abc import Callable, Iterator
 
 from . import wire
 
-_PAGE = 4096
+_PAGE_BYTES = 4096
 
 
-class Port:
+class HostChannel:
+    """Reads and writes frames on the descriptor `fd`, and waits on that descriptor and on every other with epoll."""
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
         os.set_blocking(fd, False)
         os.set_inheritable(fd, False)
-        # The driver gives one page for each buffer of a read, so a read of many small buffers is the fast one.
-        self._landing = memoryview(bytearray(128 * _PAGE))
-        self._pages = [self._landing[at : at + _PAGE] for at in range(0, len(self._landing), _PAGE)]
+        # The virtio console driver fills at most one page of each buffer in a read. So the receive buffer is cut into
+        # pages, and one `readv` fills many of them.
+        self._receive_buffer = memoryview(bytearray(128 * _PAGE_BYTES))
+        self._pages = [
+            self._receive_buffer[at : at + _PAGE_BYTES] for at in range(0, len(self._receive_buffer), _PAGE_BYTES)
+        ]
         self._busy = False
+        """Whether the last read filled a page. Only then is the next read given all of the pages."""
         self._partial = bytearray()
-        self._staging = memoryview(bytearray(wire.HEADER.size + wire.MAX_DATA_BYTES))
+        """The start of a frame whose rest has not arrived."""
+        self._data_frame = memoryview(bytearray(wire.HEADER.size + wire.MAX_DATA_BYTES))
         self._outgoing = bytearray()
         self._poll = select.epoll()
         self._watchers: dict[int, Callable[[], None]] = {}
@@ -32,10 +39,12 @@ class Port:
             self._watchers[fd] = ready
 
     def unwatch(self, fd: int) -> None:
+        """Stop watching `fd`, if it is watched."""
         if self._watchers.pop(fd, None):
             self._poll.unregister(fd)
 
     def run(self) -> None:
+        """Run the event loop forever: write the queued frames, wait, and call the watchers that are ready."""
         while True:
             self._flush()
             for fd, _ in self._poll.poll():
@@ -43,52 +52,63 @@ class Port:
                     ready()
 
     def send(self, kind: int, number: int, payload: bytes = b"") -> None:
+        """Queue a frame. It is written before the event loop next waits."""
         self._outgoing += wire.HEADER.pack(kind, number, len(payload))
         self._outgoing += payload
 
     def forward(self, fd: int, number: int | None, limit: int) -> int | None:
-        """Send what `fd` has as DATA, or drop it if there is no stream. Gives its size: 0 at the end, None for now."""
-        size = wire.HEADER.size
+        """Read up to `limit` bytes from `fd`, and send them as DATA of the stream `number`, or drop them if it is None.
+
+        Return how many bytes were read. That is 0 at the end of the file or after an error, and None if `fd` has
+        nothing yet.
+        """
+        header_size = wire.HEADER.size
         try:
-            length = os.readv(fd, [self._staging[size : size + limit]])
+            length = os.readv(fd, [self._data_frame[header_size : header_size + limit]])
         except BlockingIOError:
             return None
         except OSError:
             return 0
         if length and number is not None:
-            wire.HEADER.pack_into(self._staging, 0, wire.DATA, number, length)
+            wire.HEADER.pack_into(self._data_frame, 0, wire.DATA, number, length)
             self._flush()
-            self._write(self._staging[: size + length])
+            self._write(self._data_frame[: header_size + length])
         return length
 
     def reply(self, number: int, **answer: object) -> None:
+        """Queue the reply to the call `number`."""
         self.send(wire.REPLY, number, json.dumps(answer).encode())
 
     def receive(self) -> Iterator[tuple[int, int, memoryview]]:
-        """The frames that have arrived, DATA in pieces as it comes. A payload is valid until the next read."""
+        """Read from the channel once, and yield the kind, the number and the payload of each frame that has arrived.
+
+        A DATA frame is yielded in pieces as they arrive, which saves copying it. A payload may point into the receive
+        buffer, so it is valid only until the next read.
+        """
         try:
-            data = self._landing[: os.readv(self.fd, self._pages if self._busy else self._pages[:1])]
+            data = self._receive_buffer[: os.readv(self.fd, self._pages if self._busy else self._pages[:1])]
         except BlockingIOError:
             return
         if not data:
             raise SystemExit("the host closed the channel")
-        self._busy = len(data) >= _PAGE
-        partial, size = self._partial, wire.HEADER.size
+        self._busy = len(data) >= _PAGE_BYTES
+        partial, header_size = self._partial, wire.HEADER.size
         while data:
-            if len(partial) < size:
-                taken = size - len(partial)
+            if len(partial) < header_size:
+                taken = header_size - len(partial)
                 partial += data[:taken]
                 data = data[taken:]
-                if len(partial) < size:
+                if len(partial) < header_size:
                     return
             kind, number, length = wire.HEADER.unpack_from(partial)
-            missing = size + length - len(partial)
+            missing = header_size + length - len(partial)
             piece, data = data[:missing], data[missing:]
             if len(piece) == missing:
-                payload = piece if missing == length else memoryview(partial[size:] + piece)
+                payload = piece if missing == length else memoryview(partial[header_size:] + piece)
                 partial.clear()
                 yield kind, number, payload
             elif kind == wire.DATA:
+                # Pass this piece on, and treat the rest as a shorter frame whose header has already been read.
                 partial[:] = wire.HEADER.pack(kind, number, missing - len(piece))
                 yield kind, number, piece
             else:
@@ -100,7 +120,7 @@ class Port:
             self._write(memoryview(data))
 
     def _write(self, data: memoryview) -> None:
-        """Waiting here is safe, because the host always reads."""
+        """Write all of `data`. Blocking the event loop here is safe, because the host always reads."""
         while data:
             try:
                 data = data[os.write(self.fd, data) :]

@@ -1,4 +1,8 @@
-"""Starting a command. Each has a control group of its own, which no process of its tree can leave."""
+"""Starts and kills commands.
+
+Each command has a control group (cgroup) of its own. Its descendants cannot leave that group, so they can all be found
+and killed, even those that have detached themselves.
+"""
 
 import errno
 import fcntl
@@ -8,10 +12,11 @@ import termios
 
 from . import privileges
 
-GROUPS = "/sys/fs/cgroup/sandbox"
+CGROUP_ROOT = "/sys/fs/cgroup/sandbox"
 
 
 def write(path: str, text: str) -> None:
+    """Write `text` to an existing file with a single system call, as the files in /proc and /sys require."""
     fd = os.open(path, os.O_WRONLY)
     try:
         os.write(fd, text.encode())
@@ -20,11 +25,12 @@ def write(path: str, text: str) -> None:
 
 
 def resize(fd: int, size: list[int]) -> None:
+    """Set a terminal's size to `[rows, columns]`."""
     fcntl.ioctl(fd, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
 
 
-class Command:
-    """`ends` are the agent's descriptors for stdin, stdout and stderr. A terminal has no stderr."""
+class SpawnedCommand:
+    """A command and its control group. Creating it forks the process, with the arguments of the `spawn` call."""
 
     def __init__(
         self,
@@ -36,27 +42,30 @@ class Command:
         terminal: list[int] | None,
         inspect: bool,
     ) -> None:
-        self.group = f"{GROUPS}/{number}"
+        self.cgroup = f"{CGROUP_ROOT}/{number}"
         self.running = True
-        self.kills: list[int] = []
-        """The calls that wait for the whole tree to be gone."""
-        self.ends: list[int] = []
-        theirs: list[int] = []
-        os.mkdir(self.group)
+        """Whether the first process still runs. Its descendants may outlive it."""
+        self.kill_calls: list[int] = []
+        """The numbers of the `kill` calls that wait for the command and its descendants to be gone."""
+        self.agent_fds: list[int] = []
+        """The agent's descriptors for the command's stdin, its stdout and, unless it has a terminal, its stderr."""
+        child_fds: list[int] = []
+        os.mkdir(self.cgroup)
         try:
-            self._connect(theirs, terminal)
-            for fd in theirs:
-                os.fchown(fd, user, -1)  # or /dev/stdout could not be opened
+            self._open_stdio(child_fds, terminal)
+            for fd in child_fds:
+                os.fchown(fd, user, -1)  # Otherwise the command could not open /dev/stdout.
             self.pid = os.fork()
             if not self.pid:
-                self._enter(theirs * 3 if terminal else theirs, argv, env, cwd, user, bool(terminal), inspect)
+                stdio = [child_fds[0]] * 3 if terminal else child_fds
+                self._run_in_child(stdio, argv, env, cwd, user, bool(terminal), inspect)
         except BaseException:
-            for fd in self.ends:
+            for fd in self.agent_fds:
                 os.close(fd)
-            os.rmdir(self.group)
+            os.rmdir(self.cgroup)
             raise
         finally:
-            for fd in theirs:
+            for fd in child_fds:
                 os.close(fd)
 
     def signal(self, number: int) -> None:
@@ -64,66 +73,76 @@ class Command:
         if self.running:
             try:
                 os.killpg(self.pid, number)
-            except ProcessLookupError:
+            except ProcessLookupError:  # The child has not made its process group yet.
                 os.kill(self.pid, number)
 
     def kill(self) -> None:
-        self.signal(9)  # it may not have joined its control group yet
-        write(f"{self.group}/cgroup.kill", "1")
+        """Send SIGKILL to the command and all its descendants."""
+        self.signal(9)  # The first process may not have joined its control group yet.
+        write(f"{self.cgroup}/cgroup.kill", "1")
 
-    def remove(self) -> bool:
-        """Drop the control group if the whole tree is gone, and say whether it is."""
+    def remove_cgroup(self) -> bool:
+        """Remove the control group if no process is left in it, and return whether it was removed."""
         if self.running:
             return False
         try:
-            os.rmdir(self.group)
+            os.rmdir(self.cgroup)
         except OSError:
             return False
         return True
 
-    def _connect(self, theirs: list[int], terminal: list[int] | None) -> None:
+    def _open_stdio(self, child_fds: list[int], terminal: list[int] | None) -> None:
+        """Open a terminal or three pipes. Each descriptor is listed at once, so that a later failure can close it."""
         if terminal:
             master, slave = os.openpty()
-            theirs.append(slave)
-            self.ends.append(master)
-            self.ends.append(os.dup(master))
+            child_fds.append(slave)
+            self.agent_fds.append(master)
+            self.agent_fds.append(os.dup(master))
             resize(master, terminal)
             return
-        for reader, writer in (theirs, self.ends), (self.ends, theirs), (self.ends, theirs):
-            pipe = os.pipe()
-            reader.append(pipe[0])
-            writer.append(pipe[1])
+        read_fd, write_fd = os.pipe()
+        child_fds.append(read_fd)
+        self.agent_fds.append(write_fd)
+        for _ in ("stdout", "stderr"):
+            read_fd, write_fd = os.pipe()
+            self.agent_fds.append(read_fd)
+            child_fds.append(write_fd)
 
-    def _enter(
+    def _run_in_child(
         self, stdio: list[int], argv: list[str], env: dict[str, str], cwd: str, user: int, terminal: bool, inspect: bool
     ) -> None:
-        """Runs in the child, and never returns."""
-        status, doing = 126, f"cannot start {argv[0]}"
+        """Turn the forked child into the command. This never returns.
+
+        As a shell does, it exits with 127 if there is no such program, and with 126 after any other failure.
+        """
+        status, error_prefix = 126, f"cannot start {argv[0]}"
         try:
             for target, fd in enumerate(stdio):
                 os.dup2(fd, target)
-            write(f"{self.group}/cgroup.procs", "0")
+            write(f"{self.cgroup}/cgroup.procs", "0")
             os.setsid()
             if terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             privileges.become(user, inspect)
-            doing = f"cannot enter {cwd}"
+            error_prefix = f"cannot enter {cwd}"
             os.chdir(cwd)
-            status, doing = 127, argv[0]
+            status, error_prefix = 127, argv[0]
             _execute(argv, env)
         except OSError as error:
             missing = status == 127 and error.errno == errno.ENOENT
             status = 127 if missing else 126
-            os.write(2, os.fsencode(f"envbuild: {doing}: {'command not found' if missing else error.strerror}\n"))
+            reason = "command not found" if missing else error.strerror
+            os.write(2, os.fsencode(f"envbuild: {error_prefix}: {reason}\n"))
         finally:
             os._exit(status)
 
 
 def _execute(argv: list[str], env: dict[str, str]) -> None:
-    """Find and run a program as a shell does."""
+    """Find and run a program as a shell does, which includes giving a script with no `#!` line to /bin/sh."""
     name = argv[0]
     failure: OSError = FileNotFoundError(errno.ENOENT, "")
-    for path in [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in env.get("PATH", "").split(":")]:
+    candidates = [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in env.get("PATH", "").split(":")]
+    for path in candidates:
         if os.access(path, os.F_OK):
             try:
                 os.execve(path, argv, env)
