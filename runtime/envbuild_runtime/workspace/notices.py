@@ -6,11 +6,11 @@ from collections import defaultdict
 from envbuild_core import progress
 from envbuild_core.text import printable
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.changes.record import Delta
-from envbuild_runtime.workspace.edge.crossing import CREDENTIAL, DENIED, IGNORED, Edge
+from envbuild_runtime.workspace.changes.storage import Delta
 from envbuild_runtime.workspace.edge.globs import Globs
-from envbuild_runtime.workspace.edge.rules import IN_GIT
-from envbuild_runtime.workspace.pack import Baseline
+from envbuild_runtime.workspace.edge.inbound import CREDENTIAL, DENIED, IGNORED, Edge
+from envbuild_runtime.workspace.edge.refusals import IN_GIT
+from envbuild_runtime.workspace.packer import Baseline
 
 _CACHES = {".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 _MOST_NOTICES = 20

@@ -13,18 +13,18 @@ from envbuild_core.home import Home
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
 from envbuild_runtime.workspace import notices
-from envbuild_runtime.workspace.archive import Archive
 from envbuild_runtime.workspace.changes.applying import own_files
 from envbuild_runtime.workspace.changes.changeset import Changes
-from envbuild_runtime.workspace.changes.record import Delta
-from envbuild_runtime.workspace.content import Content
-from envbuild_runtime.workspace.edge.crossing import Edge
+from envbuild_runtime.workspace.changes.storage import Delta
+from envbuild_runtime.workspace.content_store import Content
 from envbuild_runtime.workspace.edge.globs import Glob, Globs
-from envbuild_runtime.workspace.guest import WORKSPACE, Guest, TransferError, fields
-from envbuild_runtime.workspace.live.keeper import Keeper
-from envbuild_runtime.workspace.live.mirror import Mirror
-from envbuild_runtime.workspace.live.saver import Saver
-from envbuild_runtime.workspace.pack import Baseline, Packer
+from envbuild_runtime.workspace.edge.inbound import Edge
+from envbuild_runtime.workspace.guest_workspace import WORKSPACE, Guest, TransferError, fields
+from envbuild_runtime.workspace.live.background_saver import Saver
+from envbuild_runtime.workspace.live.save_manager import Keeper
+from envbuild_runtime.workspace.live.tracker import Mirror
+from envbuild_runtime.workspace.packer import Baseline, Packer
+from envbuild_runtime.workspace.tar_writer import Archive
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine
@@ -186,16 +186,16 @@ def _prepare_repositories(guest: Guest, baseline: Baseline) -> bool:
     """Make each repository that went in ready for use, and say whether one had to be removed again."""
     removed = False
     for top, secrets in baseline.stashes.items():
-        if guest.ask("remove the stash", "unstash.sh", top, secrets or ""):
+        if guest.ask("remove the stash", "remove_stash.sh", top, secrets or ""):
             del baseline.repositories[top]
             baseline.no_history[top] = "its stash may hold secrets, and the image has no git to remove them with"
             removed = True
     if baseline.repositories:
-        guest.ask("note where the history ends", "mark.sh", *baseline.repositories)
+        guest.ask("note where the history ends", "mark_history.sh", *baseline.repositories)
     for top, missing in baseline.repositories.items():
         if missing:
             with suppress(TransferError):  # A file in the middle of a merge cannot be marked.
-                guest.ask("mark the files that were left out", "hide.sh", top, request=fields(missing))
+                guest.ask("mark the files that were left out", "mark_left_out.sh", top, request=fields(missing))
     return removed
 
 

@@ -11,7 +11,7 @@ from support.workspaces import git, repository, snapshot, write
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import InputError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.patterns import IgnoreRules, Patterns
+from envbuild_runtime.workspace.gitignore import IgnoreRules, Patterns
 from envbuild_runtime.workspace.session import Workspace
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nbm90IGEga2V5\n-----END OPENSSH PRIVATE KEY-----\n"

@@ -14,7 +14,7 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.upkeep import disk_usage
 from envbuild_runtime.workspace.changes import garbage, saved
-from envbuild_runtime.workspace.live import saver
+from envbuild_runtime.workspace.live import background_saver as saver
 
 FILES = {"a": "1\n", "d/b": "2\n", ".gitignore": "out/\n"}
 

@@ -12,10 +12,11 @@ from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.changes.writeback import Plan, Writer
-from envbuild_runtime.workspace.content import Content, FileChange
-from envbuild_runtime.workspace.edge import crossing, rules
-from envbuild_runtime.workspace.edge.rules import Refusal
-from envbuild_runtime.workspace.folder import Folder
+from envbuild_runtime.workspace.content_store import Content, FileChange
+from envbuild_runtime.workspace.edge import inbound as crossing
+from envbuild_runtime.workspace.edge import refusals as rules
+from envbuild_runtime.workspace.edge.refusals import Refusal
+from envbuild_runtime.workspace.host_folder import Folder
 
 _MOST_REASONS_SHOWN = 10
 

@@ -14,14 +14,14 @@ from envbuild_core.files import is_leased, remove_tree, replacing
 from envbuild_core.home import Home
 from envbuild_core.text import count, printable
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.changes import record
+from envbuild_runtime.workspace.changes import storage as record
 from envbuild_runtime.workspace.changes.applying import Applied, choose, report_applied
-from envbuild_runtime.workspace.changes.record import Delta, Origin, Progress
+from envbuild_runtime.workspace.changes.storage import Delta, Origin, Progress
 from envbuild_runtime.workspace.changes.writeback import ConflictError, Writer
-from envbuild_runtime.workspace.content import Content, FileChange
-from envbuild_runtime.workspace.edge.rules import Refusal
-from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.guest import Commits
+from envbuild_runtime.workspace.content_store import Content, FileChange
+from envbuild_runtime.workspace.edge.refusals import Refusal
+from envbuild_runtime.workspace.guest_workspace import Commits
+from envbuild_runtime.workspace.host_folder import Folder
 
 _MOST_PATHS_LOGGED = 200
 

@@ -2,7 +2,8 @@
 
 from envbuild_core.home import Home
 from envbuild_core.upkeep import Garbage, disk_usage
-from envbuild_runtime.workspace.changes import record, saved
+from envbuild_runtime.workspace.changes import saved
+from envbuild_runtime.workspace.changes import storage as record
 
 
 def collect(home: Home, dry_run: bool = False) -> list[Garbage]:

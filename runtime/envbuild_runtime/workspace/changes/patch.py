@@ -14,7 +14,7 @@ from pathlib import Path
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.parsing.units import format_size
-from envbuild_runtime.workspace.content import Content, FileChange, Span, Version
+from envbuild_runtime.workspace.content_store import Content, FileChange, Span, Version
 from envbuild_runtime.workspace.git.repository import Repository
 
 _CONTEXT = 3

@@ -8,9 +8,9 @@ from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_core.text import printable
-from envbuild_runtime.workspace.changes import record
+from envbuild_runtime.workspace.changes import storage as record
 from envbuild_runtime.workspace.changes.changeset import Changes, check_not_replaced
-from envbuild_runtime.workspace.content import Content
+from envbuild_runtime.workspace.content_store import Content
 
 
 def find(prefix: str, home: Home) -> Changes:

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.text import count
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import Content, FileChange, Version
-from envbuild_runtime.workspace.folder import Folder, inherit_owner
+from envbuild_runtime.workspace.content_store import Content, FileChange, Version
+from envbuild_runtime.workspace.host_folder import Folder, inherit_owner
 
 
 class ConflictError(EnvbuildError):

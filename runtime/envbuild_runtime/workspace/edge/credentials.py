@@ -2,7 +2,7 @@
 
 import re
 
-from envbuild_runtime.workspace.patterns import Patterns
+from envbuild_runtime.workspace.gitignore import Patterns
 
 HEAD_BYTES = 64 * 1024
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.patterns import Patterns
+from envbuild_runtime.workspace.gitignore import Patterns
 
 _GUEST_FOLDER = "/workspace/"
 

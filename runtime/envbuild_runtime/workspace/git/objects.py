@@ -18,8 +18,8 @@ from dulwich.objects import Commit, ObjectID
 
 from envbuild_core import limits
 from envbuild_runtime.workspace.edge import credentials
-from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.git.repository import Repository
+from envbuild_runtime.workspace.host_folder import Folder
 
 
 def is_committed(repository: Repository, path: str) -> bool:

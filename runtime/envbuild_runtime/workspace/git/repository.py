@@ -13,10 +13,10 @@ from pathlib import Path
 
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
-from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.git import gitfiles
-from envbuild_runtime.workspace.git.gitfiles import Setting
-from envbuild_runtime.workspace.patterns import Patterns
+from envbuild_runtime.workspace.git import config as gitfiles
+from envbuild_runtime.workspace.git.config import Setting
+from envbuild_runtime.workspace.gitignore import Patterns
+from envbuild_runtime.workspace.host_folder import Folder
 
 _SHARED_PARTS = ("objects", "refs", "packed-refs", "reftable", "shallow", "info/exclude", "info/attributes")
 _OWN_PARTS = (

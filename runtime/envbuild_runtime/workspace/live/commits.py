@@ -14,7 +14,7 @@ from contextlib import suppress
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.guest import Commits, Guest, TransferError
+from envbuild_runtime.workspace.guest_workspace import Commits, Guest, TransferError
 
 _ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _COMMIT = re.compile(rb"%s(?: %s)*" % (_ID, _ID))
@@ -66,7 +66,7 @@ class History:
 
     def _update(self, tops: list[str], has_filters: bool) -> None:
         nested = sorted(filter(None, tops))[: limits.MAX_NESTED_REPOSITORIES]
-        answer = self._guest.ask("list the commits", "history.sh", *nested) if tops else b""
+        answer = self._guest.ask("list the commits", "list_commits.sh", *nested) if tops else b""
         commits, refs, logs, *others = answer.split(b"\0") if answer.count(0) >= 3 else (answer, b"", b"")
         if not all(map(_COMMIT.fullmatch, commits.splitlines())):
             raise MalformedError("the guest's list of commits is malformed")
@@ -103,7 +103,7 @@ class History:
 
         stashes = [name for name in tips if name.startswith(b"refs/stash")]
         count = len(stashes) + len(_reachable((targets[name] for name in tips if name not in stashes), parents))
-        answer = self._guest.ask("look for filters", "filters.sh", request=revisions) if has_filters else b""
+        answer = self._guest.ask("look for filters", "list_filters.sh", request=revisions) if has_filters else b""
         words = answer.split(b"\0")
         filtered = {path for path, value in zip(words[::3], words[2::3], strict=False) if value not in _NO_FILTER}
         return Commits(count, tuple(map(os.fsdecode, tips)), bundle), sorted(map(os.fsdecode, filtered))

@@ -4,7 +4,7 @@ from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_core.parsing.units import format_size
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.guest import Entry, entries
+from envbuild_runtime.workspace.guest_workspace import Entry, entries
 
 GONE, REFS_CHANGED = "x", "h"
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import Content, FileChange, Version
-from envbuild_runtime.workspace.guest import Entry, Guest, fields
+from envbuild_runtime.workspace.content_store import Content, FileChange, Version
+from envbuild_runtime.workspace.guest_workspace import Entry, Guest, fields
 
 _MATCH = re.compile(rb"([0-9]{1,9}) (.+)", re.DOTALL)
 _BACKUP_ENDINGS = ("~", ".bak", ".orig", ".old", ".backup", ".save", ".tmp")
@@ -81,7 +81,7 @@ class Moves:
         found: dict[Vanished, list[str]] = {each: [] for each in vanished}
         if vanished and places:
             request = fields(map(self._describe, vanished)) + b"\0" + fields(places)
-            for line in self._guest.ask("follow moved files", "trace.py", request=request).split(b"\0")[:-1]:
+            for line in self._guest.ask("follow moved files", "find_moved.py", request=request).split(b"\0")[:-1]:
                 match = _MATCH.fullmatch(line)
                 if not match or int(match[1]) >= len(vanished):
                     raise MalformedError("the guest's list of moved files is malformed")

@@ -4,7 +4,7 @@ When something has changed, this writes one byte to stderr and waits to be asked
 request on stdin is any number of orders that each end with a NUL, and then one more NUL. An order is a letter and a
 folder: `w` to watch it, `l` to watch and list it, and `g` to watch the refs in a `.git`.
 
-The answer is its length and then entries as list.sh prints them. The kind `x` says that a path, and all that was below
+The answer is its length and then entries as list_files.sh prints them. The kind `x` says that a path, and all that was below
 it, has gone. The kind `h` says that the refs in a `.git` changed. If events were lost, this exits.
 """
 

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from envbuild_core import limits
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import Content, Version
-from envbuild_runtime.workspace.edge.crossing import Edge, WayBack
-from envbuild_runtime.workspace.guest import Entry, Guest, TransferError
+from envbuild_runtime.workspace.content_store import Content, Version
+from envbuild_runtime.workspace.edge.inbound import Edge, WayBack
+from envbuild_runtime.workspace.gitignore import Patterns, lines_of
+from envbuild_runtime.workspace.guest_workspace import Entry, Guest, TransferError
+from envbuild_runtime.workspace.live.classification import Survey, survey
 from envbuild_runtime.workspace.live.commits import History
-from envbuild_runtime.workspace.live.files import Files
-from envbuild_runtime.workspace.live.helpers import Helper, read_news
+from envbuild_runtime.workspace.live.file_cache import Files
 from envbuild_runtime.workspace.live.listing import Listing
-from envbuild_runtime.workspace.live.survey import Survey, survey
-from envbuild_runtime.workspace.pack import Baseline
-from envbuild_runtime.workspace.patterns import Patterns, lines_of
+from envbuild_runtime.workspace.live.resident_script import Helper, read_news
+from envbuild_runtime.workspace.packer import Baseline
 
 _LISTING_TRIES = 3
 

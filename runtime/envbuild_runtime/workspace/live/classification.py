@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.edge import rules
-from envbuild_runtime.workspace.edge.crossing import WayBack
-from envbuild_runtime.workspace.guest import Entry
+from envbuild_runtime.workspace.edge import refusals as rules
+from envbuild_runtime.workspace.edge.inbound import WayBack
+from envbuild_runtime.workspace.guest_workspace import Entry
 from envbuild_runtime.workspace.live.listing import Listing
-from envbuild_runtime.workspace.pack import Baseline
+from envbuild_runtime.workspace.packer import Baseline
 
 
 @dataclass

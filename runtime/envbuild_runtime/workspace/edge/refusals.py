@@ -15,8 +15,8 @@ from functools import cache
 
 from envbuild_core import limits
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import Content, FileChange
-from envbuild_runtime.workspace.folder import Folder
+from envbuild_runtime.workspace.content_store import Content, FileChange
+from envbuild_runtime.workspace.host_folder import Folder
 
 IN_GIT = "it is in a git folder"
 

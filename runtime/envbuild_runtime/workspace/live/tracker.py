@@ -11,19 +11,19 @@ from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.changes.record import Delta
-from envbuild_runtime.workspace.content import Content, FileChange
-from envbuild_runtime.workspace.edge import rules
-from envbuild_runtime.workspace.edge.crossing import BYTECODE, Edge
-from envbuild_runtime.workspace.edge.rules import Refusal
-from envbuild_runtime.workspace.folder import Folder
-from envbuild_runtime.workspace.guest import Entry, Guest
+from envbuild_runtime.workspace.changes.storage import Delta
+from envbuild_runtime.workspace.content_store import Content, FileChange
+from envbuild_runtime.workspace.edge import refusals as rules
+from envbuild_runtime.workspace.edge.inbound import BYTECODE, Edge
+from envbuild_runtime.workspace.edge.refusals import Refusal
+from envbuild_runtime.workspace.guest_workspace import Entry, Guest
+from envbuild_runtime.workspace.host_folder import Folder
+from envbuild_runtime.workspace.live.classification import Survey
 from envbuild_runtime.workspace.live.commits import History
-from envbuild_runtime.workspace.live.files import Files
+from envbuild_runtime.workspace.live.file_cache import Files
 from envbuild_runtime.workspace.live.moves import Moves, Vanished
-from envbuild_runtime.workspace.live.names import Names
-from envbuild_runtime.workspace.live.survey import Survey
-from envbuild_runtime.workspace.pack import Baseline
+from envbuild_runtime.workspace.live.tree_monitor import Names
+from envbuild_runtime.workspace.packer import Baseline
 
 _MOST_LEFT_BEHIND_NAMED = 100
 

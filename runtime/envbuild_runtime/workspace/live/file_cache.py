@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from envbuild_core.limits import MIB
-from envbuild_runtime.workspace.content import Span, Version
-from envbuild_runtime.workspace.guest import Entry, Guest
-from envbuild_runtime.workspace.live.helpers import Helper, read_files
-from envbuild_runtime.workspace.live.survey import Survey, least_crowded_first
+from envbuild_runtime.workspace.content_store import Span, Version
+from envbuild_runtime.workspace.guest_workspace import Entry, Guest
+from envbuild_runtime.workspace.live.classification import Survey, least_crowded_first
+from envbuild_runtime.workspace.live.resident_script import Helper, read_files
 
 # What one quick round takes, and what one batch of the slow lane takes before it is saved.
 _QUICK_FILES, _QUICK_FILE_BYTES, _QUICK_BYTES = 200, 1 * MIB, 4 * MIB

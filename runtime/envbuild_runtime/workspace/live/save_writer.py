@@ -14,9 +14,9 @@ from pathlib import Path
 from envbuild_core.files import Lease
 from envbuild_core.home import Home
 from envbuild_core.limits import MIB
-from envbuild_runtime.workspace.changes import record
-from envbuild_runtime.workspace.changes.record import Delta, Origin, Progress
-from envbuild_runtime.workspace.content import Content, Span
+from envbuild_runtime.workspace.changes import storage as record
+from envbuild_runtime.workspace.changes.storage import Delta, Origin, Progress
+from envbuild_runtime.workspace.content_store import Content, Span
 
 _TOLERATED_WASTE_BYTES = 64 * MIB
 

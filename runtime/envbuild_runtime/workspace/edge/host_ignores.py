@@ -7,9 +7,9 @@ from pathlib import Path
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.git.repository import Repository
-from envbuild_runtime.workspace.patterns import IgnoreRules, Ignoring, Patterns
+from envbuild_runtime.workspace.gitignore import IgnoreRules, Ignoring, Patterns
+from envbuild_runtime.workspace.host_folder import Folder
 
 
 def inherited_rules(root: Path, repository: Repository) -> list[tuple[str, Patterns]] | None:

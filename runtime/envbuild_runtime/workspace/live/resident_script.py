@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, MalformedError
 from envbuild_core.parsing.units import format_size
-from envbuild_runtime.workspace.content import Version
-from envbuild_runtime.workspace.guest import Entry, Guest, TransferError, fields, python_command, read_exactly
+from envbuild_runtime.workspace.content_store import Version
+from envbuild_runtime.workspace.guest_workspace import Entry, Guest, TransferError, fields, python_command, read_exactly
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Process

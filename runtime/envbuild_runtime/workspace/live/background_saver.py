@@ -12,7 +12,7 @@ from collections.abc import Callable
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.text import printable
-from envbuild_runtime.workspace.live.mirror import Mirror
+from envbuild_runtime.workspace.live.tracker import Mirror
 
 _GATHER_SECONDS = 1.0
 """How long changes gather before a round, unless a command ends first."""

@@ -12,14 +12,16 @@ from itertools import chain
 from envbuild_core import limits
 from envbuild_core.errors import HostError, MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.archive import Archive
-from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Version
-from envbuild_runtime.workspace.edge import credentials, host_rules, rules
-from envbuild_runtime.workspace.edge.crossing import DENIED, UNREADABLE, Edge
-from envbuild_runtime.workspace.folder import FOLDER_FLAGS, Folder, open_file
-from envbuild_runtime.workspace.git import gitfiles
+from envbuild_runtime.workspace.content_store import PIECE_BYTES, Content, Version
+from envbuild_runtime.workspace.edge import credentials
+from envbuild_runtime.workspace.edge import host_ignores as host_rules
+from envbuild_runtime.workspace.edge import refusals as rules
+from envbuild_runtime.workspace.edge.inbound import DENIED, UNREADABLE, Edge
+from envbuild_runtime.workspace.git import config as gitfiles
 from envbuild_runtime.workspace.git.repository import Repository
-from envbuild_runtime.workspace.patterns import Patterns
+from envbuild_runtime.workspace.gitignore import Patterns
+from envbuild_runtime.workspace.host_folder import FOLDER_FLAGS, Folder, open_file
+from envbuild_runtime.workspace.tar_writer import Archive
 
 _LOCK = re.compile(rb'\s*\{\s*"format": *\d+,\s*"platform":')
 _NOT_HISTORY = (".lock", ".keep", "/http-alternates")

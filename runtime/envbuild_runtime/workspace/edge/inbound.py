@@ -11,12 +11,14 @@ from pathlib import Path
 
 from envbuild_core.files import links_and_target
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import FileChange
-from envbuild_runtime.workspace.edge import credentials, host_rules, rules
+from envbuild_runtime.workspace.content_store import FileChange
+from envbuild_runtime.workspace.edge import credentials
+from envbuild_runtime.workspace.edge import host_ignores as host_rules
+from envbuild_runtime.workspace.edge import refusals as rules
 from envbuild_runtime.workspace.edge.globs import Globs
-from envbuild_runtime.workspace.folder import Folder
 from envbuild_runtime.workspace.git.repository import Repository
-from envbuild_runtime.workspace.patterns import IgnoreRules, Ignoring
+from envbuild_runtime.workspace.gitignore import IgnoreRules, Ignoring
+from envbuild_runtime.workspace.host_folder import Folder
 
 CREDENTIAL = "credentials"
 DENIED = "denied by --deny-read"

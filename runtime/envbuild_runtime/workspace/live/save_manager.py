@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_core.parsing.units import timestamp
-from envbuild_runtime.workspace.changes import record
+from envbuild_runtime.workspace.changes import storage as record
 from envbuild_runtime.workspace.changes.changeset import Changes
-from envbuild_runtime.workspace.changes.record import Delta, Origin
-from envbuild_runtime.workspace.guest import Commits
-from envbuild_runtime.workspace.live.mirror import Mirror
-from envbuild_runtime.workspace.live.series import Series
+from envbuild_runtime.workspace.changes.storage import Delta, Origin
+from envbuild_runtime.workspace.guest_workspace import Commits
+from envbuild_runtime.workspace.live.save_writer import Series
+from envbuild_runtime.workspace.live.tracker import Mirror
 
 
 @dataclass

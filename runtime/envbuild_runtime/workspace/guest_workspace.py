@@ -17,7 +17,7 @@ from envbuild_core.guest_layout import INSPECTOR_ID, USER_ID
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import PIECE_BYTES, Content, Span, Version
+from envbuild_runtime.workspace.content_store import PIECE_BYTES, Content, Span, Version
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine, Process
@@ -77,7 +77,7 @@ class Guest:
 
     def unpack(self, write: Callable[[BinaryIO], T]) -> tuple[T, bytes]:
         """Unpack the archive that `write` writes. Gives what that returned, and the listing afterwards."""
-        argv = _shell(["unpack.sh", "list.sh"], str(limits.MAX_PATH_DEPTH + 1))
+        argv = _shell(["unpack.sh", "list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
         with self._running("copy the workspace in", argv) as (stdin, stdout):
             result = write(stdin)
             stdin.close()
@@ -93,7 +93,7 @@ class Guest:
             return _read_listing(stdout)
 
     def listing(self) -> bytes:
-        argv = _shell(["list.sh"], str(limits.MAX_PATH_DEPTH + 1))
+        argv = _shell(["list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
         with self._running("list the workspace", argv, inspect=True) as (stdin, stdout):
             stdin.close()
             return _read_listing(stdout)
@@ -109,7 +109,7 @@ class Guest:
 
     def pack(self, revisions: bytes, header: bytes) -> Span:
         """`header`, followed by git's pack of the commits that `revisions` describes."""
-        with self._running("bundle the commits", _shell(["pack.sh"])) as (stdin, stdout):
+        with self._running("bundle the commits", _shell(["pack_commits.sh"])) as (stdin, stdout):
             stdin.write(revisions)
             stdin.close()
             span = self._keep(chain([header], iter(lambda: stdout.read(PIECE_BYTES), b"")), 0)

@@ -19,9 +19,9 @@ from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
 from envbuild_core.parsing.documents import member, parse_object
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content import FileChange, Span, Version
-from envbuild_runtime.workspace.edge.rules import Refusal
-from envbuild_runtime.workspace.guest import Commits
+from envbuild_runtime.workspace.content_store import FileChange, Span, Version
+from envbuild_runtime.workspace.edge.refusals import Refusal
+from envbuild_runtime.workspace.guest_workspace import Commits
 
 FORMAT = 1
 RECORD = "changes.json"
