@@ -38,7 +38,7 @@ HOST = {
 
 
 def check(files, **answers):
-    """Whatever the guest claims ends in a result or an `EnvbuildError`, and the rules hold on the host."""
+    """Check that whatever the guest claims ends in a result or an `EnvbuildError`, and breaks no write-back rule."""
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder).resolve()
         home, host = Home.at(root / "home"), write(root / "world/host", HOST)
@@ -66,6 +66,7 @@ def check(files, **answers):
 
 
 def fuzz(data):
+    """Turn the fuzzer's bytes into a guest's claims, and check them."""
     source = atheris.FuzzedDataProvider(data)
 
     def raw():

@@ -19,6 +19,7 @@ GIT_ENV = {
 
 
 def git(folder, *args, **options):
+    """Run git in `folder` without the user's settings, assert that it succeeds, and return its output."""
     command = ["git", "-c", "protocol.file.allow=always", "-c", "init.defaultBranch=main", *map(str, args)]
     result = subprocess.run(command, cwd=folder, env={**os.environ, **GIT_ENV}, capture_output=True, **options)
     assert result.returncode == 0, result.stderr
@@ -26,7 +27,11 @@ def git(folder, *args, **options):
 
 
 def write(root, files):
-    """Text and bytes are files; `("link", target)` is a link; `(mode, content)` is a file with that mode."""
+    """Create `files` under `root`, and return `root`.
+
+    Each value is text or bytes for a file, `(mode, content)` for a file with that mode, or `("link", target)` for a
+    link.
+    """
     root.mkdir(parents=True, exist_ok=True)
     for path, value in files.items():
         mode, content = value if isinstance(value, tuple) else (0o644, value)
@@ -40,6 +45,7 @@ def write(root, files):
 
 
 def repository(root, files, *init_options):
+    """Create a git repository at `root` with one commit that holds `files`, and return `root`."""
     git(write(root, files), "init", *init_options)
     git(root, "add", "--all", "--force")
     git(root, "commit", "--message=First")
@@ -47,7 +53,7 @@ def repository(root, files, *init_options):
 
 
 def snapshot(root, skip=()):
-    """Every file and link below `root`, in the form that `write` takes."""
+    """Return every file and link below `root` in the form that `write` takes, except in folders named in `skip`."""
     found = {}
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name not in skip]
@@ -71,16 +77,18 @@ class Session:
         self.workspace.copy_in(machine)
 
     def sh(self, script):
+        """Run a shell script in the guest's workspace, and return its output."""
         return self.machine.sh(script)
 
     def collect(self, script=None):
+        """Run `script` if one is given, and return the workspace's `Changes`."""
         if script:
             self.sh(script)
         return self.workspace.collect(self.machine)
 
 
 class FolderMachine:
-    """Runs envbuild's guest commands for real, but on the host, with `root` in place of /workspace."""
+    """A stand-in for a machine that runs envbuild's real guest scripts on the host, in a folder under `root`."""
 
     running = True
 
@@ -111,6 +119,8 @@ class FolderMachine:
 
 
 class Endless(io.RawIOBase):
+    """A stream that yields `start`, and then repeats `piece` for ever."""
+
     def __init__(self, piece, start=b""):
         self._piece, self._pending = piece, start
 
@@ -126,9 +136,11 @@ class Endless(io.RawIOBase):
 
 
 class LyingMachine:
-    """Claims to hold `files` (path bytes: bytes, or a link's target as text), or answers as `answers` says.
+    """A stand-in for a machine that runs nothing and makes up its answers.
 
-    `answers` may have bytes or a stream for "list", "fetch", "history", "bundle", "trace" and "stderr".
+    It claims to hold `files`, which maps each path, as bytes, to a file's bytes or to a link's target as text.
+    `answers` replaces whole answers with bytes or a stream. Its keys are "list", "fetch", "history", "bundle", "trace"
+    and "stderr". The machine tells which script it was asked to run by a word in that script's source.
     """
 
     running = True
@@ -164,12 +176,14 @@ def _stream(answer):
 
 
 class _Request(io.BytesIO):
+    """A fake stdin whose content can still be read after it is closed."""
+
     def close(self):
         pass
 
 
 class _Answer:
-    """A stream that is made when it is first read, by when the request has been written."""
+    """A fake stdout that is created when it is first read, so that it can depend on the request."""
 
     def __init__(self, make):
         self._make = cache(make)
@@ -179,6 +193,8 @@ class _Answer:
 
 
 class _LyingProcess:
+    """A `LyingMachine`'s stand-in for a running script."""
+
     def __init__(self, machine, task):
         self._status = 0
         self.stdin = _Request()

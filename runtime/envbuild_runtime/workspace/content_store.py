@@ -1,4 +1,4 @@
-"""The bytes of a workspace's files, before and after, laid end to end in one file."""
+"""Stores the content of many files, in their old and new versions, end to end in one file."""
 
 import ctypes
 import hashlib
@@ -7,60 +7,23 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild_core.errors import MalformedError
+from envbuild_runtime.workspace.datatypes import ContentSpan, FileVersion
 
 PIECE_BYTES = 1 << 20
+"""The most bytes that are read or sent at a time."""
 
 _BLOCK_BYTES = 4096
 _PUNCH_HOLE_AND_KEEP_SIZE = 0x02 | 0x01
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True)
-class Span:
-    offset: int
-    size: int
+class ContentStore:
+    """An append-only file whose parts are addressed by `ContentSpan`. Several threads may add to it at once.
 
-
-@dataclass(frozen=True, slots=True)
-class Version:
-    """A file or a link at one time. A link's content is its target."""
-
-    span: Span
-    mode: int
-    is_link: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class FileChange:
-    path: str
-    old: Version | None
-    new: Version | None
-    held: str | None = None
-    """Why it is written only when the user names it."""
-    moved_to: str | None = None
-    """Where the guest has the old content now. This change is written only together with that one."""
-    kept: bool = False
-    """Whether it comes back even if the host ignores it, because `--keep` names it or git tracks it."""
-
-    @property
-    def status(self) -> str:
-        """`added`, `modified` or `deleted`."""
-        return "added" if self.old is None else "deleted" if self.new is None else "modified"
-
-    @property
-    def written(self) -> Version | None:
-        """What the host gets: the guest's version, except that a guest cannot let everyone write to a file."""
-        if self.new is None or self.new.is_link:
-            return self.new
-        was_open = self.old is not None and not self.old.is_link and self.old.mode & 0o002
-        return Version(self.new.span, self.new.mode & (0o777 if was_open else 0o775))
-
-
-class Content:
-    """An append-only file that several threads may add to. It closes when the last user of this lets go of it."""
+    It takes ownership of the descriptor `fd`, and closes it when this object is garbage collected.
+    """
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
@@ -72,44 +35,50 @@ class Content:
         weakref.finalize(self, os.close, fd).atexit = False  # Sandboxes still save their work while Python exits.
 
     @classmethod
-    def temporary(cls, folder: Path) -> "Content":
-        """One with no name, so that a crash leaves nothing behind."""
+    def temporary(cls, folder: Path) -> "ContentStore":
+        """Create a store in `folder`. Its file has no name, so a crash leaves nothing behind."""
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             return cls(os.dup(file.fileno()))
 
     @classmethod
-    def stored(cls, file: Path) -> "Content":
+    def stored(cls, file: Path) -> "ContentStore":
+        """Open a saved content file for reading."""
         return cls(os.open(file, os.O_RDONLY))
 
     @property
     def size(self) -> int:
-        """How far the file reaches, whether or not all of it is still needed."""
+        """The length of the file, including the parts that are no longer needed."""
         return self._end
 
-    def add(self, pieces: Iterable[bytes], expected: int = 0) -> Span:
-        """Append `pieces` as one span. Room for the `expected` size is set aside first, which saves moving it later."""
+    def add(self, pieces: Iterable[bytes], expected: int = 0) -> ContentSpan:
+        """Append `pieces` as one span, and return it.
+
+        Room for `expected` bytes is reserved first. A span that outgrows its room may have to be moved.
+        """
         start, room, size = self._reserve(expected), expected, 0
         try:
             for piece in pieces:
                 if size + len(piece) > room:
-                    start, room = self._grow(Span(start, size), room, size + len(piece))
+                    start, room = self._grow(ContentSpan(start, size), room, size + len(piece))
                 self._write(piece, start + size)
                 size += len(piece)
         except BaseException:
             self._free(start, size, os.getpid())
             raise
-        return Span(start, size)
+        return ContentSpan(start, size)
 
-    def free_when_unused(self, span: Span) -> None:
-        """Give the disk space of `span` back once nothing refers to that object any more."""
+    def free_when_unused(self, span: ContentSpan) -> None:
+        """Release the disk space of `span` when that object is garbage collected."""
         if span.size >= _BLOCK_BYTES:
             weakref.finalize(span, self._free, span.offset, span.size, os.getpid()).atexit = False
 
     def sync(self) -> None:
+        """Wait until everything that was added is on disk."""
         os.fsync(self._fd)
 
-    def pieces(self, span: Span) -> Iterator[bytes]:
+    def pieces(self, span: ContentSpan) -> Iterator[bytes]:
+        """Yield the bytes of `span` in pieces of at most `PIECE_BYTES`."""
         for start in range(0, span.size, PIECE_BYTES):
             wanted = min(PIECE_BYTES, span.size - start)
             piece = os.pread(self._fd, wanted, span.offset + start)
@@ -117,10 +86,12 @@ class Content:
                 raise MalformedError("the saved content of these changes is cut short")
             yield piece
 
-    def read(self, span: Span, limit: int | None = None) -> bytes:
-        return b"".join(self.pieces(span if limit is None else Span(span.offset, min(span.size, limit))))
+    def read(self, span: ContentSpan, limit: int | None = None) -> bytes:
+        """Return the bytes of `span`, or only the first `limit` of them."""
+        return b"".join(self.pieces(span if limit is None else ContentSpan(span.offset, min(span.size, limit))))
 
-    def equal(self, one: Span, other: Span) -> bool:
+    def same_bytes(self, one: ContentSpan, other: ContentSpan) -> bool:
+        """Return whether two spans hold the same bytes. The result is cached, since every save asks again."""
         if one.size != other.size:
             return False
         if one == other:
@@ -130,25 +101,29 @@ class Content:
             self._compared[key] = all(a == b for a, b in zip(self.pieces(one), self.pieces(other), strict=True))
         return self._compared[key]
 
-    def digest(self, span: Span) -> str:
-        """The SHA-256 of a span, in hex."""
+    def digest(self, span: ContentSpan) -> str:
+        """Return the SHA-256 of a span, in hex."""
         digest = hashlib.sha256()
         for piece in self.pieces(span):
             digest.update(piece)
         return digest.hexdigest()
 
-    def same(self, one: Version | None, other: Version | None) -> bool:
+    def same_version(self, one: FileVersion | None, other: FileVersion | None) -> bool:
+        """Return whether two versions have the same kind, mode and bytes, or are both None."""
         if one is None or other is None:
             return one is other
-        return (one.is_link, one.mode) == (other.is_link, other.mode) and self.equal(one.span, other.span)
+        return (one.is_link, one.mode) == (other.is_link, other.mode) and self.same_bytes(one.span, other.span)
 
     def _reserve(self, size: int) -> int:
         with self._lock:
             self._end += size
             return self._end - size
 
-    def _grow(self, written: Span, room: int, needed: int) -> tuple[int, int]:
-        """The start and size of more room for a span that is being added. It moves if another lies behind it."""
+    def _grow(self, written: ContentSpan, room: int, needed: int) -> tuple[int, int]:
+        """Make room for `needed` bytes in a span that is being added, and return the room's offset and size.
+
+        The span grows in place if it is the last in the file. Otherwise it is moved to the end.
+        """
         with self._lock:
             if written.offset + room == self._end:
                 self._end = written.offset + needed

@@ -1,124 +1,107 @@
-"""Runs the files in `scripts/` in a guest, and reads their answers. Every answer is untrusted and bounded."""
+"""The operations that the host performs on the guest's copy of a workspace.
 
-import os
-import re
+Each one runs a file from `scripts/` in the guest and reads its answer, which is untrusted and bounded.
+"""
+
 import struct
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
-from envbuild_core import limits
+from envbuild_core import guest_layout, limits
 from envbuild_core.errors import EnvbuildError, MalformedError
-from envbuild_core.guest_layout import INSPECTOR_ID, USER_ID
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import printable
-from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content_store import PIECE_BYTES, Content, Span, Version
+from envbuild_runtime.workspace.content_store import PIECE_BYTES, ContentStore
+from envbuild_runtime.workspace.datatypes import ContentSpan, FileVersion
+from envbuild_runtime.workspace.guest_protocol import (
+    ListingEntry,
+    TransferError,
+    nul_terminated,
+    python_command,
+    read_answer,
+    read_exactly,
+    shell_command,
+)
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine, Process
 
 T = TypeVar("T")
 
-WORKSPACE = "/workspace"
-
-_ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/sandbox", "LC_ALL": "C"}
-_ENTRY = re.compile(rb"(([a-zA-Z]) ([0-9]{1,19}) [-0-9. ]{1,120})\0([^\0]*)\0")
-_IDENTITY = re.compile(rb". [0-9]+ [0-9]+ ([0-9]+) \S+ ([0-9]+)\.([0-9]{9})")
-_MOST_COMPLAINT_BYTES = 64 * 1024
+_ENV = {"PATH": guest_layout.SYSTEM_PATH, "HOME": guest_layout.HOME, "LC_ALL": "C"}
+_MAX_STDERR_BYTES = 64 * 1024
 
 
-class TransferError(EnvbuildError):
-    """One of envbuild's own commands failed in the guest."""
+class GuestWorkspace:
+    """The workspace inside one guest. The files and commits that it receives go into `content`."""
 
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    path: str
-    kind: str
-    """`f`, `l`, `d`, or another of find's letters."""
-    size: int
-    stamp: bytes
-    """Differs whenever the file does."""
-
-    @property
-    def identity(self) -> tuple[int, int]:
-        """The file's inode, and a time in nanoseconds by which it existed. Zeros if the guest's stamp lacks them."""
-        match = _IDENTITY.match(self.stamp)
-        return (int(match[1]), int(match[2]) * 10**9 + int(match[3])) if match else (0, 0)
-
-
-@dataclass(frozen=True)
-class Commits:
-    """The commits that were made in the guest, as the guest describes them."""
-
-    count: int
-    refs: tuple[str, ...]
-    bundle: Span
-
-
-class Guest:
-    """One guest's workspace, as far as one command at a time can reach it."""
-
-    def __init__(self, machine: "Machine", content: Content) -> None:
+    def __init__(self, machine: "Machine", content: ContentStore) -> None:
         self.machine = machine
         self._content = content
         self._received = 0
-        self._counting = threading.Lock()
+        self._received_lock = threading.Lock()
 
     @property
     def allowance(self) -> int:
-        """How much more the guest may send. Only what the host still holds counts against it."""
+        """How many more bytes the guest may send. Only content that the host still holds counts against the limit."""
         return limits.MAX_RETURNED_BYTES - self._received + self._content.freed
 
     def unpack(self, write: Callable[[BinaryIO], T]) -> tuple[T, bytes]:
-        """Unpack the archive that `write` writes. Gives what that returned, and the listing afterwards."""
-        argv = _shell(["unpack.sh", "list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
-        with self._running("copy the workspace in", argv) as (stdin, stdout):
+        """Unpack the tar stream that `write` produces. Return the result of `write`, and a listing of the workspace."""
+        depth = str(limits.MAX_PATH_DEPTH + 1)
+        argv = shell_command(["unpack.sh", "list_files.sh"], depth, guest_layout.DEFAULT_GIT_CONFIG)
+        with self._run("copy the workspace in", argv) as (stdin, stdout):
             result = write(stdin)
             stdin.close()
-            return result, _read_listing(stdout)
+            return result, read_answer(stdout)
 
-    def ask(self, task: str, script: str, *arguments: str, request: bytes = b"") -> bytes:
-        """What one of the scripts prints when it is given `request` on stdin. Python's may read any file."""
+    def run_script(self, task: str, script: str, *arguments: str, request: bytes = b"") -> bytes:
+        """Run a script with `request` on its stdin, and return its output. `task` completes "cannot ..." in an error.
+
+        A shell script gets `arguments` and runs as the sandbox's user. A Python script gets none, and may read any
+        file.
+        """
         is_python = script.endswith(".py")
-        argv = python_command(script) if is_python else _shell([script], *arguments)
-        with self._running(task, argv, inspect=is_python) as (stdin, stdout):
+        argv = python_command(script) if is_python else shell_command([script], *arguments)
+        with self._run(task, argv, inspect=is_python) as (stdin, stdout):
             stdin.write(request)
             stdin.close()
-            return _read_listing(stdout)
+            return read_answer(stdout)
 
-    def listing(self) -> bytes:
-        argv = _shell(["list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
-        with self._running("list the workspace", argv, inspect=True) as (stdin, stdout):
+    def list_files(self) -> bytes:
+        """Return a listing of the whole workspace, for `parse_listing`."""
+        argv = shell_command(["list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
+        with self._run("list the workspace", argv, inspect=True) as (stdin, stdout):
             stdin.close()
-            return _read_listing(stdout)
+            return read_answer(stdout)
 
-    def fetch(self, files: Sequence[Entry]) -> list[Version | None]:
-        """Each of these files as it is now; None for one that has gone."""
+    def fetch(self, files: Sequence[ListingEntry]) -> list[FileVersion | None]:
+        """Return the current version of each of `files`, or None for one that no longer exists."""
         if not files:
             return []
-        with self._running("read the changed files", python_command("fetch.py"), inspect=True) as (stdin, stdout):
-            stdin.write(fields(entry.path for entry in files) + b"\0")
+        with self._run("read the changed files", python_command("fetch.py"), inspect=True) as (stdin, stdout):
+            stdin.write(nul_terminated(entry.path for entry in files) + b"\0")
             stdin.close()
-            return [self.receive(stdout, entry.size) for entry in files]
+            return [self.receive_file(stdout, entry.size) for entry in files]
 
-    def pack(self, revisions: bytes, header: bytes) -> Span:
-        """`header`, followed by git's pack of the commits that `revisions` describes."""
-        with self._running("bundle the commits", _shell(["pack_commits.sh"])) as (stdin, stdout):
+    def pack_commits(self, revisions: bytes, header: bytes) -> ContentSpan:
+        """Store and return a git bundle: `header`, followed by the guest's pack of the commits in `revisions`."""
+        with self._run("bundle the commits", shell_command(["pack_commits.sh"])) as (stdin, stdout):
             stdin.write(revisions)
             stdin.close()
-            span = self._keep(chain([header], iter(lambda: stdout.read(PIECE_BYTES), b"")), 0)
+            span = self._store(chain([header], iter(lambda: stdout.read(PIECE_BYTES), b"")), 0)
         if self._content.read(span, len(header) + 4) != header + b"PACK":
             raise MalformedError("the guest sent something that is not a git bundle")
         return span
 
-    def receive(self, stream: BinaryIO, expected: int) -> Version | None:
-        """One file as fetch.py sends it. Raises `EOFError` if it is cut short."""
+    def receive_file(self, stream: BinaryIO, expected: int) -> FileVersion | None:
+        """Read and store one file in the format of `fetch.py`, which should be about `expected` bytes long.
+
+        Returns None if the file no longer exists, and raises `EOFError` if the stream ends early.
+        """
 
         def pieces() -> Iterator[bytes]:
             while size := int.from_bytes(read_exactly(stream, 4)):
@@ -129,40 +112,54 @@ class Guest:
         kind, mode = struct.unpack(">cH", read_exactly(stream, 3))
         if kind not in b"fl-":
             raise MalformedError("the guest sent something that is not a file")
-        span = self._keep(pieces(), expected)
-        return None if kind == b"-" else Version(span, 0o777 if kind == b"l" else mode & 0o777, kind == b"l")
+        span = self._store(pieces(), expected)
+        if kind == b"-":
+            return None
+        if kind == b"l":
+            return FileVersion(span, 0o777, is_link=True)
+        return FileVersion(span, mode & 0o777)
 
     def spawn(self, argv: list[str], *, inspect: bool, timeout: float | None) -> "Process":
-        """Start a helper. One that may read any file runs as another user, whom the sandbox's commands cannot kill."""
-        user = INSPECTOR_ID if inspect else USER_ID
-        return self.machine.spawn(argv, env=_ENV, cwd=WORKSPACE, timeout=timeout, inspect=inspect, user=user)
+        """Start one of envbuild's own commands in the workspace.
 
-    def _keep(self, pieces: Iterable[bytes], expected: int) -> Span:
-        span = self._content.add(self._counted(pieces), expected)
+        With `inspect` it may read any file, and it runs as a separate user so that the sandbox's commands cannot kill
+        it.
+        """
+        user = guest_layout.INSPECTOR_ID if inspect else guest_layout.USER_ID
+        return self.machine.spawn(
+            argv, env=_ENV, cwd=guest_layout.WORKSPACE, timeout=timeout, inspect=inspect, user=user
+        )
+
+    def _store(self, pieces: Iterable[bytes], expected: int) -> ContentSpan:
+        span = self._content.add(self._within_allowance(pieces), expected)
         self._content.free_when_unused(span)
         return span
 
-    def _counted(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def _within_allowance(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             if len(piece) > self.allowance:
                 raise MalformedError(f"the guest sent more than the limit of {format_size(limits.MAX_RETURNED_BYTES)}")
-            with self._counting:
+            with self._received_lock:
                 self._received += len(piece)
             yield piece
 
     @contextmanager
-    def _running(self, task: str, argv: list[str], *, inspect: bool = False) -> Iterator[tuple[BinaryIO, BinaryIO]]:
-        process = self.spawn(argv, inspect=inspect, timeout=limits.MAX_TRANSFER_SECONDS)
-        complaint = bytearray()
+    def _run(self, task: str, argv: list[str], *, inspect: bool = False) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+        """Run a command and yield its stdin and stdout. The caller must read all of the output that it expects.
 
-        def listen() -> None:
+        Raises `TransferError` if the command fails or ends early, and `MalformedError` if it prints more.
+        """
+        process = self.spawn(argv, inspect=inspect, timeout=limits.MAX_TRANSFER_SECONDS)
+        stderr = bytearray()
+
+        def collect_stderr() -> None:
             with suppress(OSError, ValueError, EnvbuildError):
-                complaint.extend(process.stderr.read(_MOST_COMPLAINT_BYTES))
-                if len(complaint) == _MOST_COMPLAINT_BYTES:
+                stderr.extend(process.stderr.read(_MAX_STDERR_BYTES))
+                if len(stderr) == _MAX_STDERR_BYTES:
                     process.kill()
 
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
+        collector = threading.Thread(target=collect_stderr, daemon=True)
+        collector.start()
         try:
             try:
                 yield cast(BinaryIO, process.stdin), cast(BinaryIO, process.stdout)
@@ -170,64 +167,18 @@ class Guest:
             except (BrokenPipeError, EOFError):
                 cut_short = True
             if process.stdout.read(1):
-                raise MalformedError(f"the guest said more than it was asked when told to {task}")
+                raise MalformedError(f"cannot {task}: the guest sent more than it was asked for")
             status = process.wait()
         except BaseException:
             with suppress(EnvbuildError):
                 process.kill()
             raise
-        listener.join()
+        collector.join()
         if status or cut_short:
-            said = complaint.decode(errors="replace").strip().partition("\n")[0][:300]
+            first_line = stderr.decode(errors="replace").strip().partition("\n")[0][:300]
+            detail = printable(first_line) or f"the guest stopped short, with status {status}"
             hint = "give the sandbox more with --disk, or leave files out with --deny-read"
             raise TransferError(
-                f"cannot {task}: {printable(said) or f'the guest stopped short, with status {status}'}",
-                hint=hint if b"No space left" in complaint or b"Wrote only" in complaint else None,
+                f"cannot {task}: {detail}",
+                hint=hint if b"No space left" in stderr or b"Wrote only" in stderr else None,
             )
-
-
-def entries(listing: bytes) -> Iterator[Entry]:
-    at = 0
-    while at < len(listing):
-        match = _ENTRY.match(listing, at)
-        if not match:
-            raise MalformedError("the guest's list of the workspace is malformed")
-        path = paths.check_path(os.fsdecode(match[4]), "the guest")
-        yield Entry(path, match[2].decode(), int(match[3]), match[1])
-        at = match.end()
-
-
-def _read_listing(stream: BinaryIO) -> bytes:
-    pieces, size = [], 0
-    while piece := stream.read(PIECE_BYTES):
-        pieces.append(piece)
-        size += len(piece)
-        if size > limits.MAX_LISTING_BYTES:
-            raise MalformedError(
-                f"the guest's list of the workspace is over the limit of {format_size(limits.MAX_LISTING_BYTES)}"
-            )
-    return b"".join(pieces)
-
-
-def read_exactly(stream: BinaryIO, size: int) -> bytes:
-    data = stream.read(size)
-    if len(data) != size:
-        raise EOFError
-    return data
-
-
-def fields(texts: Iterable[str]) -> bytes:
-    """Paths or other texts as the scripts read them, each with a NUL after it."""
-    return b"".join(os.fsencode(text) + b"\0" for text in texts)
-
-
-def python_command(script: str) -> list[str]:
-    return ["/usr/bin/python3", "-I", "-S", "-c", _source(script)]
-
-
-def _shell(scripts: Sequence[str], *arguments: str) -> list[str]:
-    return ["/bin/sh", "-c", "".join(map(_source, scripts)), "envbuild", *arguments]
-
-
-def _source(name: str) -> str:
-    return (Path(__file__).with_name("scripts") / name).read_text()

@@ -14,7 +14,7 @@ def _no_git_settings_of_the_user(monkeypatch, tmp_path):
 
 @pytest.fixture
 def said(caplog, monkeypatch):
-    """What the user is told, in `.text`."""
+    """The captured log. Its `text` holds everything that the user was told."""
     monkeypatch.setattr(logging.getLogger("envbuild"), "propagate", True)
     caplog.set_level(logging.INFO, "envbuild")
     return caplog
@@ -22,11 +22,12 @@ def said(caplog, monkeypatch):
 
 @pytest.fixture
 def host(tmp_path):
+    """The path for the host's folder. It does not exist yet."""
     return tmp_path / "host"
 
 
 @pytest.fixture
 def enter(home, tmp_path):
-    """`enter(folder)` copies it into a stand-in for a guest."""
+    """A function that copies a folder into a new `FolderMachine`, and returns the `Session`."""
     numbers = itertools.count()
     return lambda folder, **options: Session(folder, FolderMachine(tmp_path / f"guest{next(numbers)}"), home, **options)

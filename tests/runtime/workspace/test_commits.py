@@ -1,11 +1,11 @@
-"""The guest's commits come back, wherever git has put them, or the changes say that they do not."""
+"""The guest's commits come back wherever git has put them, and the changes name any that cannot."""
 
 import pytest
 from support.workspaces import git, repository
 
 
 def fetched(changes, host, tmp_path):
-    """Fetch the whole bundle into the host's repository, and give the subject of the commit at each of its refs."""
+    """Fetch the bundle into the host's repository, and return the subject of the commit at each of its refs."""
     changes.write_bundle(tmp_path / "bundle")
     git(host, "bundle", "verify", tmp_path / "bundle")
     git(host, "fetch", tmp_path / "bundle", "refs/*:refs/guest/*")

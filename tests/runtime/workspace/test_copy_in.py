@@ -6,12 +6,12 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.workspaces import git, repository, snapshot, write
+from support.workspaces import FolderMachine, Session, git, repository, snapshot, write
 
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import InputError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.gitignore import IgnoreRules, Patterns
+from envbuild_runtime.workspace.gitignore import IgnorePatterns, IgnoreRules
 from envbuild_runtime.workspace.session import Workspace
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nbm90IGEga2V5\n-----END OPENSSH PRIVATE KEY-----\n"
@@ -210,6 +210,13 @@ def test_a_src_layout_is_importable(host, enter, file, expected):
     assert enter(write(host, {file: ""})).workspace.env == {"PYTHONPATH": expected}
 
 
+def test_a_guest_without_git_settings_in_its_home_gets_the_defaults(host, home, tmp_path):
+    machine = FolderMachine(tmp_path / "guest")
+    (tmp_path / "guest/.gitconfig").unlink()
+    Session(write(host, {}), machine, home)
+    assert (tmp_path / "guest/.gitconfig").read_text() == "[include]\n\tpath = /run/defaults/gitconfig\n"
+
+
 def test_only_a_folder_of_files_can_be_a_workspace(host, enter, home):
     repository(host, {"a": "1"})
     for wrong in (host / "a", host / "absent", host / ".git", host / ".git/hooks", home.data):
@@ -240,12 +247,12 @@ _LINE = st.tuples(
 def test_patterns_ignore_what_git_ignores(ignoring, lines):
     root, files = ignoring
     (root / ".git/info/exclude").write_text("\n".join(lines) + "\n")
-    rules = IgnoreRules({"": Patterns(lines)})
+    rules = IgnoreRules({"": IgnorePatterns(lines)})
     kept = {f for f in files if not any(rules.ignores(p, p != f) for p in (f, *paths.parents(f)[:-1]))}
     assert kept == set(git(root, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
 
 
 def test_a_pattern_made_to_backtrack_ends():
-    patterns = Patterns(["*a" * 100 + "b", "**/a/" * 60 + "b/a"])
-    assert patterns.verdict("a" * 250, False) is None
-    assert patterns.verdict("a/" * 120 + "a", False) is None
+    patterns = IgnorePatterns(["*a" * 100 + "b", "**/a/" * 60 + "b/a"])
+    assert patterns.last_match("a" * 250, False) is None
+    assert patterns.last_match("a/" * 120 + "a", False) is None

@@ -27,6 +27,7 @@ AFTER = dict.fromkeys(["a", "b", "was-file/x", "was-folder", "new/er/x"], (0o644
 
 
 def fail_at(step, failure, patch):
+    """Call `failure` just before the `step`th call of any of the functions in `STEPS`."""
     calls = itertools.count(1)
 
     def counted(function):
@@ -42,6 +43,7 @@ def fail_at(step, failure, patch):
 
 
 def killed(step, changes):
+    """Apply in a child process that is killed at `step`, and return whether it got that far."""
     if (child := os.fork()) == 0:
         try:
             fail_at(step, lambda: os.kill(os.getpid(), signal.SIGKILL), setattr)
@@ -55,6 +57,7 @@ def killed(step, changes):
 
 
 def disk_full(step, changes):
+    """Apply with the disk full at `step`, check that it wrote all or nothing, and return whether it got that far."""
     struck = []
 
     def fail():

@@ -1,4 +1,4 @@
-"""A guest whose answers are false, malformed or endless; and seeded properties of the way back."""
+"""A guest whose answers are false, malformed or endless, and seeded property tests of writing back."""
 
 import os
 import shutil

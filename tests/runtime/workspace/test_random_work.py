@@ -31,7 +31,7 @@ def make_host(host, chance):
 
 
 def work(guest, chance, number, copied):
-    """One random step. Many cannot be taken, such as a file in the place of a folder."""
+    """Make one random change in `guest`. An impossible one, such as writing a file over a folder, is skipped."""
     existing = [path for path in guest.rglob("*") if ".git" not in path.parts]
     source, target = chance.choice(sorted(existing) or [guest / "a"]), guest / some_path(chance)
     step = chance.choice(["write", "edit", "move", "move", "move", "copy", "delete", "link", "rules"])
@@ -96,7 +96,7 @@ def test_the_host_loses_nothing_that_the_guest_kept_and_gets_nothing_hidden(host
 
     after, in_guest = snapshot(host, skip=[".git"]), snapshot(guest, skip=[".git"])
     deleted_by_guest = hosts_contents(given) - hosts_contents(in_guest)
-    # To write over a file is to delete its content, even if a copy remains, as one does in many a build folder.
+    # Overwriting a file counts as deleting its content even if a copy remains, since build folders often hold copies.
     deleted_by_guest |= {content for path, (_, content) in given.items() if content in copied and path in in_guest}
     assert hosts_contents(before) - hosts_contents(after) - deleted_by_guest == set()
     changed = [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]

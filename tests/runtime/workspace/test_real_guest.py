@@ -1,4 +1,4 @@
-"""The way in and each rule on the way back, tried from inside a real guest."""
+"""Copying in, and each rule for writing back, tried from inside a real guest."""
 
 import pytest
 from support.commands import envbuild, envbuild_json

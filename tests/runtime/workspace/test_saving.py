@@ -1,4 +1,4 @@
-"""Saving as the work goes on. The guest's scripts run for real, on a folder of the host's."""
+"""Saving while the sandbox runs. The guest's real scripts run here on a host folder."""
 
 import itertools
 import mmap
@@ -14,7 +14,7 @@ from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.upkeep import disk_usage
 from envbuild_runtime.workspace.changes import garbage, saved
-from envbuild_runtime.workspace.live import background_saver as saver
+from envbuild_runtime.workspace.live import background_saver
 
 FILES = {"a": "1\n", "d/b": "2\n", ".gitignore": "out/\n"}
 
@@ -22,7 +22,7 @@ FILES = {"a": "1\n", "d/b": "2\n", ".gitignore": "out/\n"}
 @pytest.fixture
 def running(enter, host, monkeypatch):
     """A session on a repository that is being saved in the background."""
-    monkeypatch.setattr(saver, "_GATHER_SECONDS", 0.02)
+    monkeypatch.setattr(background_saver, "_DEBOUNCE_SECONDS", 0.02)
     session = enter(repository(host, FILES))
     session.workspace.start_saving()
     yield session
@@ -34,6 +34,7 @@ def summaries(home):
 
 
 def becomes(home, *expected):
+    """Wait until the saves in `home` have the `expected` summaries."""
     eventually(lambda: summaries(home) == list(expected))
 
 
@@ -61,15 +62,15 @@ def test_a_change_that_is_undone_leaves_no_save(running, home):
 def test_only_what_changed_is_sent_and_an_ignored_folder_is_not_watched(running, home):
     running.sh("head -c 5M /dev/urandom >big; mkdir out")
     running.workspace.save()
-    guest, names = running.workspace._mirror.guest, running.workspace._mirror.names
+    guest, monitor = running.workspace._tracker.guest, running.workspace._tracker.monitor
     allowance = guest.allowance
     running.sh("echo 22 >a; git status; cd out; seq 100 | xargs touch")
     running.workspace.save()
-    assert allowance - guest.allowance in (3, 6)  # The background may read it at the same moment.
+    assert allowance - guest.allowance in (3, 6)  # The background saver may fetch the file too.
     running.collect()
     running.collect()
     assert allowance - guest.allowance < 10
-    assert "out" not in names._listing.watched
+    assert "out" not in monitor._listing.watched
 
 
 def test_a_file_that_is_rewritten_again_and_again_spends_neither_allowance_nor_disk(running, home, monkeypatch):
@@ -165,11 +166,11 @@ def test_a_save_that_is_cut_short_at_any_step_leaves_a_whole_one(enter, tmp_path
     for point in itertools.count():
         session = enter(write(tmp_path / f"host{point}", {"a": "0"}))
         session.sh("echo first | tee a b")
-        session.workspace._mirror.look(thorough=True, on_progress=print)
-        session.workspace._keeper.save()
+        session.workspace._tracker.refresh(full_listing=True, on_progress=print)
+        session.workspace._saves.save()
         session.sh("echo second | tee a b")
-        session.workspace._mirror.look(thorough=True, on_progress=print)
-        struck = run_with_fault(session.workspace._keeper.save, fault, point)
+        session.workspace._tracker.refresh(full_listing=True, on_progress=print)
+        struck = run_with_fault(session.workspace._saves.save, fault, point)
         (changes,) = saved.every(home)
         changes.apply()
         (content,) = {content for _, content in snapshot(session.host).values()}

@@ -210,7 +210,7 @@ HELD = [
 ]
 
 
-def test_files_that_the_host_obeys_are_held_back_until_named(host, enter, said):
+def test_files_that_the_host_acts_on_are_held_back_until_named(host, enter, said):
     session = enter(write(host, {".circleci/config.yml": ""}))
     write(session.machine.root, dict.fromkeys([*HELD, "envs/notes.md", "src/hooks/use.js"], "x"))
     changes = session.collect("rm -r .circleci; ln -s src .zed")

@@ -1,4 +1,4 @@
-"""What a sandbox changed in its workspace: to look at, to keep for later, and to write back."""
+"""`Changes`, the public view of what a sandbox changed in its workspace."""
 
 import os
 from collections import Counter
@@ -14,125 +14,152 @@ from envbuild_core.files import is_leased, remove_tree, replacing
 from envbuild_core.home import Home
 from envbuild_core.text import count, printable
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.changes import storage as record
-from envbuild_runtime.workspace.changes.applying import Applied, choose, report_applied
-from envbuild_runtime.workspace.changes.storage import Delta, Origin, Progress
-from envbuild_runtime.workspace.changes.writeback import ConflictError, Writer
-from envbuild_runtime.workspace.content_store import Content, FileChange
-from envbuild_runtime.workspace.edge.refusals import Refusal
-from envbuild_runtime.workspace.guest_workspace import Commits
-from envbuild_runtime.workspace.host_folder import Folder
-
-_MOST_PATHS_LOGGED = 200
+from envbuild_runtime.workspace.changes import storage
+from envbuild_runtime.workspace.changes.applying import choose_writes, included_path, log_applied, report_applied
+from envbuild_runtime.workspace.changes.storage import ApplyProgress
+from envbuild_runtime.workspace.changes.writeback import ConflictError, HostWriter
+from envbuild_runtime.workspace.content_store import ContentStore
+from envbuild_runtime.workspace.datatypes import (
+    ApplyResult,
+    ChangesOrigin,
+    CommitBundle,
+    ExcludedPath,
+    FileChange,
+    WorkspaceDiff,
+)
+from envbuild_runtime.workspace.host_folder import HostFolder
 
 
 class Changes:
-    """True when there is anything to see. It stays usable after its sandbox has closed."""
+    """The files and commits that a sandbox changed in its workspace, as they were at one moment.
+
+    Get one from `Sandbox.changes()` or `Sandbox.saved_changes`. Review it with `files` or `patch`, and write it to the
+    host's folder with `apply`. It stays usable after the sandbox has closed. It is false if it has no changed file,
+    refused path, commit or notice of unsaved work.
+    """
 
     def __init__(
         self,
-        origin: Origin,
-        delta: Delta,
-        content: Content,
+        origin: ChangesOrigin,
+        diff: WorkspaceDiff,
+        content: ContentStore,
         *,
         home: Home,
         log: AuditLog,
         on_use: Callable[["Changes"], None] = lambda _: None,
     ) -> None:
-        """`on_use` tells a running sandbox that these have been saved, applied or bundled."""
+        """For envbuild's own use. `on_use` tells a running sandbox that these were saved, applied or bundled."""
         self.origin = origin
+        """Which sandbox and workspace these changes came from, and when."""
         self._on_use = on_use
-        self._delta = delta
+        self._diff = diff
         self._content = content
         self._home = home
         self._log = log
-        self._folder = record.saved_folder(home) / origin.id
-        self._progress = Progress()
+        self._folder = storage.saves_folder(home) / origin.id
+        self._progress = ApplyProgress()
 
     @property
     def id(self) -> str:
+        """The id by which `envbuild changes` and `envbuild apply` find these changes once they are saved."""
         return self.origin.id
 
     @property
     def files(self) -> tuple[FileChange, ...]:
-        """Every change that can be written, those that are held back included."""
-        return self._delta.files
+        """Every change that can be written, sorted by path. It includes those that are held back."""
+        return self._diff.files
 
     @property
-    def refused(self) -> tuple[Refusal, ...]:
-        return self._delta.refused
+    def refused(self) -> tuple[ExcludedPath, ...]:
+        """The paths that are never written, such as a link that leaves the workspace, each with the reason."""
+        return self._diff.refused
 
     @property
     def ignored(self) -> tuple[str, ...]:
-        """The first hundred new paths that did not come back because git ignores them."""
+        """The paths in `left_behind`, without the reasons."""
         return tuple(each.path for each in self.left_behind)
 
     @property
-    def left_behind(self) -> tuple[Refusal, ...]:
-        """The paths in `ignored`, each with the reason."""
-        return self._delta.left_behind
+    def left_behind(self) -> tuple[ExcludedPath, ...]:
+        """The first hundred new paths that stayed in the sandbox, usually because git ignores them, with reasons."""
+        return self._diff.left_behind
 
     @property
     def state(self) -> str:
-        """`running` while the sandbox may still replace this save, `interrupted` if it died first, else `complete`."""
-        marker = self._folder / record.LIVE
+        """The state of this save: `running`, `interrupted` or `complete`.
+
+        `running` means that the sandbox is alive and may replace this save with a later one. `interrupted` means that
+        the sandbox ended before its last save, so its latest work may be missing.
+        """
+        marker = self._folder / storage.LIVE
         if is_leased(marker):
             return "running"
         return "interrupted" if marker.exists() else "complete"
 
     @property
     def unsaved(self) -> tuple[str, ...]:
-        """A sentence for each piece of the sandbox's work that is missing here, or may be."""
+        """A sentence for each piece of the sandbox's work that is, or may be, missing from these changes."""
         if self.state != "interrupted":
-            return self._delta.unsaved
+            return self._diff.unsaved
         cut_short = f"the sandbox ended before its last save, so work after {self.origin.time[:19]}Z may not be saved"
-        return (*self._delta.unsaved, cut_short)
+        return (*self._diff.unsaved, cut_short)
 
     @property
-    def commits(self) -> Commits | None:
-        return self._delta.commits
+    def commits(self) -> CommitBundle | None:
+        """The git commits that were made in the sandbox, or None if there are none. See `write_bundle`."""
+        return self._diff.commits
 
     @property
     def applied(self) -> frozenset[str]:
-        """The paths that have been written so far, by any process."""
-        return self._refresh().applied
+        """The paths that `apply` has written so far, in this process or any other."""
+        return self._read_progress().applied
 
     @property
     def is_bundled(self) -> bool:
-        """Whether the commits have been written to a bundle, by any process."""
-        return self._refresh().bundled
+        """Whether the commits have been written to a bundle, in this process or any other."""
+        return self._read_progress().bundled
 
     @property
     def is_pending(self) -> bool:
-        """Whether it holds a file that was never written, or commits that were never taken out."""
-        done = self._refresh()
+        """Whether any file has yet to be applied, or the commits have yet to be written to a bundle."""
+        done = self._read_progress()
         return any(each.path not in done.applied for each in self.files) or bool(self.commits and not done.bundled)
 
     def __bool__(self) -> bool:
-        return bool(self._delta)
+        return bool(self._diff)
 
     def __repr__(self) -> str:
         return f"<Changes {self.id}: {self.summary}>"
 
     @property
     def summary(self) -> str:
+        """The counts in one line, such as `2 added, 1 modified (1 held back), 1 commit`."""
         statuses = Counter(change.status for change in self.files)
         parts = [f"{statuses[status]:,} {status}" for status in ("added", "modified", "deleted") if statuses[status]]
         if held := sum(change.held is not None for change in self.files):
             parts[-1] += f" ({held:,} held back)"
-        parts += [f"{len(self.refused):,} refused"] if self.refused else []
-        parts += [count(self.commits.count, "commit")] if self.commits else []
-        return (", ".join(parts) or "no changes") + (" (incomplete)" if self._delta.unsaved else "")
+        if self.refused:
+            parts.append(f"{len(self.refused):,} refused")
+        if self.commits:
+            parts.append(count(self.commits.count, "commit"))
+        text = ", ".join(parts) or "no changes"
+        return f"{text} (incomplete)" if self._diff.unsaved else text
 
     @property
     def patch(self) -> str:
-        """All of `files` as a patch for `git apply`, held-back ones too."""
+        """All of `files`, including held-back ones, as a patch for `git apply`.
+
+        Raises `EnvbuildError` if the patch is too large to hold in memory. `iter_patch` has no such limit.
+        """
         from envbuild_runtime.workspace.changes.patch import joined
 
         return joined(self.iter_patch())
 
     def iter_patch(self, *, relative: bool = False) -> Iterator[str]:
-        """The patch in pieces. As in `git diff`, paths start at the repository's top, unless `relative`."""
+        """Yield the patch in pieces.
+
+        As in `git diff`, paths start at the top of the repository. With `relative`, they start at the workspace.
+        """
         from envbuild_runtime.workspace.changes.patch import place_in_repository, render
 
         prefix = "" if relative else place_in_repository(Path(self.origin.workspace))
@@ -140,6 +167,7 @@ class Changes:
             yield from render(replace(change, path=paths.join(prefix, change.path)), self._content)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the description that `envbuild changes --json` prints. It does not include the files' content."""
         applied, commits = self.applied, self.commits
         return {
             "id": self.id,
@@ -157,29 +185,36 @@ class Changes:
             "left_behind": [asdict(each) for each in self.left_behind],
             "state": self.state,
             "unsaved": list(self.unsaved),
-            "commits": commits and {"count": commits.count, "refs": list(commits.refs)},
+            "commits": {"count": commits.count, "refs": list(commits.refs)} if commits else None,
         }
 
     def save(self) -> None:
-        """Keep these for `envbuild changes` and `envbuild apply`."""
+        """Store these changes on disk for `envbuild changes` and `envbuild apply`, unless they are stored already."""
         with self._locked():
             self._save()
         self._on_use(self)
 
-    def apply(self, include: Iterable[str | os.PathLike[str]] = (), *, skip_conflicts: bool = False) -> Applied:
-        """Write the changes into the workspace, and of the held-back ones those that `include` names.
+    def apply(self, include: Iterable[str | os.PathLike[str]] = (), *, skip_conflicts: bool = False) -> ApplyResult:
+        """Write the changes to the host's folder, and return what was and was not written.
 
-        A file that the host changed meanwhile raises `ConflictError` and nothing is written, unless `skip_conflicts`.
+        Changes to files that the host acts on, such as git hooks, are held back unless `include` names them or a folder
+        that holds them. Naming a refused or unchanged path raises `InputError`.
+
+        If the host has also changed one of the files, this raises `ConflictError` and writes nothing. With
+        `skip_conflicts` it writes the others. A failure while writing is undone and raises `HostError`. The changes are
+        saved first, and a later call writes only what remains.
         """
-        named = {self._named(path) for path in ([include] if isinstance(include, str | os.PathLike) else include)}
+        if isinstance(include, str | os.PathLike):
+            include = [include]
+        named = {included_path(path, self.origin, self._diff) for path in include}
         if not self:
-            return Applied((), (), (), ())
+            return ApplyResult((), (), (), ())
         try:
             with self._locked():
                 self._save()
                 result = self._apply(named, skip_conflicts)
         except OSError as error:
-            later = f"put that right, then run `envbuild apply {self.id}`" if self._folder.exists() else None
+            later = f"fix that, then run `envbuild apply {self.id}`" if self._folder.exists() else None
             place = printable(str(error.filename or self.origin.workspace))
             raise HostError(f"cannot write {place}: {error.strerror}", hint=later) from None
         finally:
@@ -188,7 +223,7 @@ class Changes:
         return result
 
     def write_bundle(self, path: str | os.PathLike[str]) -> None:
-        """Write the guest's commits as a file that `git fetch` reads."""
+        """Write the sandbox's commits to `path` as a bundle for `git fetch`. Raises `InputError` if there are none."""
         if self.commits is None:
             raise InputError(f"changes {self.id} hold no commits")
         try:
@@ -197,94 +232,59 @@ class Changes:
         except OSError as error:
             raise HostError(f"cannot write {path}: {error.strerror}") from None
         with self._locked():
-            self._advance(replace(self._refresh(), bundled=True))
+            self._write_progress(replace(self._read_progress(), bundled=True))
         self._on_use(self)
 
     def discard(self) -> None:
-        """Remove the saved copy, if there is one."""
-        with self._locked(), self._home.scratch() as bin_, suppress(FileNotFoundError):
-            self._refresh()
-            Writer(Folder(Path(self.origin.workspace)), self._content, self.id).clear_up(self.files)
-            if earlier := record.predecessor(self._folder):
+        """Delete the saved copy of these changes, if there is one. Files that were already applied stay as they are."""
+        with self._locked(), self._home.scratch() as trash, suppress(FileNotFoundError):
+            self._read_progress()  # Keeps `applied` correct once the folder has gone.
+            writer = HostWriter(HostFolder(Path(self.origin.workspace)), self._content, self.id)
+            writer.remove_temporary_files(self.files)
+            if earlier := storage.predecessor(self._folder):
                 remove_tree(self._folder.with_name(earlier))
-            self._folder.rename(bin_ / self.id)
+            self._folder.rename(trash / self.id)
 
     def _locked(self) -> AbstractContextManager[None]:
-        return record.workspace_lock(self._home, self.origin.workspace)
+        return storage.workspace_lock(self._home, self.origin.workspace)
 
-    def _refresh(self) -> Progress:
-        self._progress = record.read_progress(self._folder) or self._progress
+    def _read_progress(self) -> ApplyProgress:
+        self._progress = storage.read_progress(self._folder) or self._progress
         return self._progress
 
-    def _advance(self, done: Progress) -> None:
+    def _write_progress(self, done: ApplyProgress) -> None:
         self._progress = done
         if self._folder.exists():
-            record.write_progress(self._folder, done)
+            storage.write_progress(self._folder, done)
 
     def _save(self) -> None:
         if self._folder.exists():
             return
-        check_not_replaced(self._folder)
-        with self._home.scratch() as folder:
-            fd = os.open(folder / record.CONTENT, os.O_RDWR | os.O_CREAT, 0o600)
-            kept = Content(fd)
-            record.write_record(folder, self.origin, self._delta.moved(lambda s: kept.add(self._content.pieces(s))))
-            record.write_progress(folder, self._progress)
-            os.fsync(fd)
-            self._folder.parent.mkdir(exist_ok=True)
-            folder.rename(self._folder)
+        storage.check_not_replaced(self._folder)
+        storage.write_save(self._home, self.origin, self._diff, self._content, self._progress)
         self._log.record("changes", changes=self.id, workspace=self.origin.workspace, summary=self.summary)
 
-    def _named(self, given: str | os.PathLike[str]) -> str:
-        path = os.path.normpath(given).removeprefix(self.origin.workspace + "/")
-        if refusal := next((each for each in self.refused if each.path == path), None):
-            raise InputError(f"{printable(path)} is never written back: {refusal.reason}")
-        if not any(paths.is_within(change.path, {path}) for change in self.files):
-            held = [change.path for change in self.files if change.held]
-            hint = f"held back: {paths.listed(held)}" if held else "nothing is held back"
-            raise InputError(f"changes {self.id} have no file or folder `{printable(path)}`", hint=hint)
-        return path
-
-    def _apply(self, named: set[str], skip_conflicts: bool) -> Applied:
+    def _apply(self, named: set[str], skip_conflicts: bool) -> ApplyResult:
         root = Path(self.origin.workspace)
         if not root.is_dir() or root.resolve() != root:
             raise InputError(
                 f"the workspace {root} has gone or moved", hint=f"take a patch: envbuild changes {self.id} --patch"
             )
-        host, done = Folder(root), self._refresh()
-        writer = Writer(host, self._content, self.id)
+        host, done = HostFolder(root), self._read_progress()
+        writer = HostWriter(host, self._content, self.id)
         waiting = [change for change in self.files if change.path not in done.applied]
-        writer.clear_up(waiting)
-        plan, held, refused = choose(waiting, named, writer, host, self._content, self._home)
+        writer.remove_temporary_files(waiting)
+        plan, held, refused = choose_writes(waiting, named, writer, host, self._content, self._home)
         stopped = bool(plan.conflicts) and not skip_conflicts
         written = [] if stopped else sorted(plan.done + [change.path for change in plan.removals + plan.writes])
-        result = Applied(tuple(written), tuple(sorted(held)), (*self.refused, *refused), tuple(plan.conflicts))
-        self._record(result)
+        result = ApplyResult(tuple(written), tuple(sorted(held)), (*self.refused, *refused), tuple(plan.conflicts))
+        log_applied(result, self.origin, self._log)
         if stopped:
             hint = (
                 f"nothing was written; write the rest with `envbuild apply {self.id} --skip-conflicts`, "
                 f"or merge the output of `envbuild changes {self.id} --patch`"
             )
             raise ConflictError(plan.conflicts, hint)
-        writer.carry_out(plan, self._delta.removed_folders)
-        self._advance(replace(done, applied=done.applied | set(written)))
+        writer.write(plan, self._diff.removed_folders)
+        self._write_progress(replace(done, applied=done.applied | set(written)))
         return result
-
-    def _record(self, result: Applied) -> None:
-        """Logged before the first write, so that no write goes unlogged."""
-        lists = {**vars(result), "refused": [refusal.path for refusal in result.refused]}
-        self._log.record(
-            "apply",
-            changes=self.id,
-            workspace=self.origin.workspace,
-            counts={name: len(items) for name, items in lists.items()},
-            **{name: items[:_MOST_PATHS_LOGGED] for name, items in lists.items()},
-        )
-
-
-def check_not_replaced(folder: Path) -> None:
-    """Raise if the save that was in `folder` has given way to a later one, which the user has not reviewed."""
-    if later := record.successor(folder):
-        raise InputError(
-            f"the sandbox has saved again since {folder.name}", hint=f"review the latest: envbuild changes {later.name}"
-        )

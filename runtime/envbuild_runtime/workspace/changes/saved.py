@@ -1,4 +1,4 @@
-"""Finds the changes that earlier sandboxes saved."""
+"""Finds and loads the changes that sandboxes have saved."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,16 +8,16 @@ from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
 from envbuild_core.text import printable
-from envbuild_runtime.workspace.changes import storage as record
-from envbuild_runtime.workspace.changes.changeset import Changes, check_not_replaced
-from envbuild_runtime.workspace.content_store import Content
+from envbuild_runtime.workspace.changes import storage
+from envbuild_runtime.workspace.changes.changeset import Changes
+from envbuild_runtime.workspace.content_store import ContentStore
 
 
 def find(prefix: str, home: Home) -> Changes:
-    """The changes whose id starts with `prefix`."""
+    """Return the saved changes whose id starts with `prefix`. Raises `InputError` unless exactly one save matches."""
     matching = [folder for folder in _folders(home) if prefix and folder.name.startswith(prefix)]
-    if not matching and record.ID.fullmatch(prefix):
-        check_not_replaced(record.saved_folder(home) / prefix)
+    if not matching and storage.ID.fullmatch(prefix):
+        storage.check_not_replaced(storage.saves_folder(home) / prefix)
     if len(matching) != 1:
         problem = "more than one id starts with" if matching else "no saved changes have the id"
         raise InputError(f"{problem} `{printable(prefix)}`", hint="`envbuild changes` lists them")
@@ -30,25 +30,29 @@ def find(prefix: str, home: Home) -> Changes:
 
 
 def every(home: Home) -> Iterator[Changes]:
-    """One at a time, as each holds a file open. Any that cannot be read are named in a warning, and left alone."""
+    """Yield all saved changes, one at a time because each holds a file open.
+
+    A save that cannot be read is skipped with a warning. One that is replaced meanwhile gives way to its successor.
+    """
     folders = _folders(home)
     for folder in folders:
         try:
             yield _load(folder, home)
         except FileNotFoundError:
-            if (later := record.successor(folder)) and later not in folders:
+            if (later := storage.successor(folder)) and later not in folders:
                 folders.append(later)
         except EnvbuildError as error:
             progress.warn(str(error))
 
 
 def _folders(home: Home) -> list[Path]:
-    folders = [folder for folder in record.saved_folder(home).glob("*") if record.ID.fullmatch(folder.name)]
-    replaced = set(map(record.predecessor, folders))
+    """Return the folder of each save, except for replaced saves that have not been removed yet."""
+    folders = [folder for folder in storage.saves_folder(home).glob("*") if storage.ID.fullmatch(folder.name)]
+    replaced = set(map(storage.predecessor, folders))
     return [folder for folder in folders if folder.name not in replaced]
 
 
 def _load(folder: Path, home: Home) -> Changes:
-    origin, delta = record.read_record(folder)
+    origin, diff = storage.read_record(folder)
     log = AuditLog(home.audit_log, origin.context)
-    return Changes(origin, delta, Content.stored(folder / record.CONTENT), home=home, log=log)
+    return Changes(origin, diff, ContentStore.stored(folder / storage.CONTENT), home=home, log=log)

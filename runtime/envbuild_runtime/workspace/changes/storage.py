@@ -1,27 +1,39 @@
-"""How changes are kept: a folder for each id, with `changes.json`, `content`, and `progress.json` once it is used.
+"""The format of saved changes on disk.
 
-A save that is not a sandbox's last also has the file `live`, on which the sandbox holds a lease while it runs. That
-file names the save that this one replaced, in case a crash left that behind.
+A save is a folder that is named after its id. It holds these files:
+
+- `changes.json`: the `ChangesOrigin` and the `WorkspaceDiff`. It never changes.
+- `content`: the bytes to which the diff's spans refer.
+- `progress.json`: what has been applied or bundled so far.
+- `live`: present until the sandbox has made its last save. The sandbox holds a lease on this file while it runs, so a
+  `live` without a lease means that it was interrupted. The file holds the id of the save that this one replaced, so
+  that readers can skip that save if a crash prevented its removal.
 """
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envbuild_core.errors import MalformedError, check_format
+from envbuild_core.errors import InputError, MalformedError, check_format
 from envbuild_core.files import locked, write_atomic
 from envbuild_core.home import Home
 from envbuild_core.parsing.documents import member, parse_object
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content_store import FileChange, Span, Version
-from envbuild_runtime.workspace.edge.refusals import Refusal
-from envbuild_runtime.workspace.guest_workspace import Commits
+from envbuild_runtime.workspace.content_store import ContentStore
+from envbuild_runtime.workspace.datatypes import (
+    ChangesOrigin,
+    CommitBundle,
+    ContentSpan,
+    ExcludedPath,
+    FileChange,
+    FileVersion,
+    WorkspaceDiff,
+)
 
 FORMAT = 1
 RECORD = "changes.json"
@@ -30,66 +42,31 @@ PROGRESS = "progress.json"
 LIVE = "live"
 
 ID = re.compile(r"[0-9a-f]{12}")
-SERIES_DIGITS = 8
-"""How many of an id's first digits all the saves of one sandbox share."""
+ID_PREFIX_DIGITS = 8
+"""How many leading digits of an id are the same for all the automatic saves of one sandbox."""
 
 
 @dataclass(frozen=True)
-class Origin:
-    id: str
-    time: str
-    workspace: str
-    context: Mapping[str, object]
-    """What the audit log says of the sandbox: its id, its image and its labels."""
+class ApplyProgress:
+    """The paths of a save that have been applied, and whether its commits have been written to a bundle."""
 
-
-@dataclass(frozen=True)
-class Delta:
-    files: tuple[FileChange, ...]
-    refused: tuple[Refusal, ...] = ()
-    left_behind: tuple[Refusal, ...] = ()
-    """The first of the new paths that stayed in the guest, as those that git ignores do."""
-    removed_folders: tuple[str, ...] = ()
-    commits: Commits | None = None
-    unsaved: tuple[str, ...] = ()
-    """A sentence for each piece of the guest's work that is missing here."""
-
-    def __bool__(self) -> bool:
-        return bool(self.files or self.refused or self.commits or self.unsaved)
-
-    def spans(self) -> list[Span]:
-        versions = (version for each in self.files for version in (each.old, each.new))
-        return [version.span for version in versions if version] + ([self.commits.bundle] if self.commits else [])
-
-    def moved(self, move: Callable[[Span], Span]) -> "Delta":
-        """The same, with its bytes in other places."""
-
-        def version(old: Version | None) -> Version | None:
-            return old and replace(old, span=move(old.span))
-
-        files = tuple(replace(each, old=version(each.old), new=version(each.new)) for each in self.files)
-        commits = self.commits and replace(self.commits, bundle=move(self.commits.bundle))
-        return replace(self, files=files, commits=commits)
-
-
-@dataclass(frozen=True)
-class Progress:
     applied: frozenset[str] = frozenset()
     bundled: bool = False
 
 
-def saved_folder(home: Home) -> Path:
+def saves_folder(home: Home) -> Path:
+    """Return the folder that holds all saves."""
     return home.data / "changes"
 
 
 def workspace_lock(home: Home, workspace: str) -> AbstractContextManager[None]:
-    """Held to save, apply or discard the changes of one workspace. It is not re-entrant."""
+    """Return the lock to hold while saving, applying or discarding a workspace's changes. It is not re-entrant."""
     name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
     return locked(home.lock_file(f"workspace-{name}"))
 
 
 def predecessor(folder: Path) -> str | None:
-    """The id of the save that the one in `folder` has replaced, if it may still be there."""
+    """Return the id of the save that the one in `folder` replaced, if that save may still be on disk."""
     try:
         name = (folder / LIVE).read_text(errors="replace")
     except OSError:
@@ -98,35 +75,50 @@ def predecessor(folder: Path) -> str | None:
 
 
 def successor(folder: Path) -> Path | None:
-    """The latest save of the same sandbox, once the one in `folder` has gone."""
-    return max(folder.parent.glob(f"{folder.name[:SERIES_DIGITS]}????"), default=None)
+    """Return the latest save of the same sandbox as `folder`, which has been removed, or None if there is none."""
+    return max(folder.parent.glob(f"{folder.name[:ID_PREFIX_DIGITS]}????"), default=None)
 
 
-def write_record(folder: Path, origin: Origin, delta: Delta) -> None:
-    ignored = [each.path for each in delta.left_behind]
-    document = {"format": FORMAT, **vars(origin), **vars(delta), "ignored": ignored}
-    write_atomic(folder / RECORD, json.dumps(document, default=_fields).encode())
+def write_save(
+    home: Home, origin: ChangesOrigin, diff: WorkspaceDiff, content: ContentStore, progress: ApplyProgress
+) -> None:
+    """Write a complete save, with its own copy of the content. It appears whole or not at all."""
+    with home.scratch() as folder:
+        copy = ContentStore(os.open(folder / CONTENT, os.O_RDWR | os.O_CREAT, 0o600))
+        write_record(folder, origin, diff.map_spans(lambda span: copy.add(content.pieces(span))))
+        write_progress(folder, progress)
+        copy.sync()
+        saves_folder(home).mkdir(exist_ok=True)
+        folder.rename(saves_folder(home) / origin.id)
 
 
-def _fields(value: Any) -> dict[str, object]:
-    """One level of a dataclass. `asdict` would copy every level first, which takes ten times as long."""
+def write_record(folder: Path, origin: ChangesOrigin, diff: WorkspaceDiff) -> None:
+    """Write `changes.json` in `folder`. The spans of `diff` must refer to that folder's content file."""
+    ignored = [each.path for each in diff.left_behind]
+    document = {"format": FORMAT, **vars(origin), **vars(diff), "ignored": ignored}
+    write_atomic(folder / RECORD, json.dumps(document, default=_dataclass_fields).encode())
+
+
+def _dataclass_fields(value: Any) -> dict[str, object]:
+    """Return one level of a dataclass. `asdict` would copy every level first, which takes ten times as long."""
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-def read_record(folder: Path) -> tuple[Origin, Delta]:
+def read_record(folder: Path) -> tuple[ChangesOrigin, WorkspaceDiff]:
+    """Read and check `changes.json` in `folder`. Raises `MalformedError` if it is damaged."""
     what = str(folder / RECORD)
-    record = _read(folder / RECORD)
+    record = _read_document(folder / RECORD)
 
-    def span(parent: object, key: str) -> Span:
+    def span(parent: object, key: str) -> ContentSpan:
         numbers = [member(member(parent, key, dict, what), name, int, what) for name in ("offset", "size")]
         if not all(0 <= number < 1 << 62 for number in numbers):
             raise MalformedError(f"{what} has no valid `{key}`")
-        return Span(*numbers)
+        return ContentSpan(*numbers)
 
-    def version(value: object) -> Version | None:
+    def version(value: object) -> FileVersion | None:
         if value is None:
             return None
-        return Version(span(value, "span"), member(value, "mode", int, what), member(value, "is_link", bool, what))
+        return FileVersion(span(value, "span"), member(value, "mode", int, what), member(value, "is_link", bool, what))
 
     def change(value: Any) -> FileChange:
         path = paths.check_path(member(value, "path", str, what), what)
@@ -135,45 +127,49 @@ def read_record(folder: Path) -> tuple[Origin, Delta]:
         old, new = version(value.get("old")), version(value.get("new"))
         return FileChange(path, old, new, held, moved_to, kept=value.get("kept") is True)
 
-    def reasons(key: str) -> tuple[Refusal, ...]:
+    def reasons(key: str) -> tuple[ExcludedPath, ...]:
         items = member(record, key, list, what)
-        return tuple(Refusal(member(each, "path", str, what), member(each, "reason", str, what)) for each in items)
+        return tuple(ExcludedPath(member(each, "path", str, what), member(each, "reason", str, what)) for each in items)
 
-    # The first release wrote neither reasons for the ignored paths nor a list of what is missing.
+    def commits(value: object) -> CommitBundle | None:
+        if value is None:
+            return None
+        return CommitBundle(member(value, "count", int, what), _strings(value, "refs", what), span(value, "bundle"))
+
+    # `left_behind` and `unsaved` are optional in format 1.
     record.setdefault(
         "left_behind", [{"path": path, "reason": "git ignores it"} for path in _strings(record, "ignored", what)]
     )
     record.setdefault("unsaved", [])
 
     time, workspace = (member(record, key, str, what) for key in ("time", "workspace"))
-    origin = Origin(folder.name, time, workspace, member(record, "context", dict, what))
-    made = record.get("commits")
-    return origin, Delta(
+    origin = ChangesOrigin(folder.name, time, workspace, member(record, "context", dict, what))
+    return origin, WorkspaceDiff(
         files=tuple(map(change, member(record, "files", list, what))),
         refused=reasons("refused"),
         left_behind=reasons("left_behind"),
         unsaved=_strings(record, "unsaved", what),
         removed_folders=tuple(paths.check_path(path, what) for path in _strings(record, "removed_folders", what)),
-        commits=None
-        if made is None
-        else Commits(member(made, "count", int, what), _strings(made, "refs", what), span(made, "bundle")),
+        commits=commits(record.get("commits")),
     )
 
 
-def write_progress(folder: Path, progress: Progress) -> None:
+def write_progress(folder: Path, progress: ApplyProgress) -> None:
+    """Replace `progress.json` in `folder`."""
     document = {"format": FORMAT, "applied": sorted(progress.applied), "bundled": progress.bundled}
     write_atomic(folder / PROGRESS, json.dumps(document).encode())
 
 
-def read_progress(folder: Path) -> Progress | None:
+def read_progress(folder: Path) -> ApplyProgress | None:
+    """Read `progress.json` in `folder`, or return None if it does not exist."""
     try:
-        document, what = _read(folder / PROGRESS), str(folder / PROGRESS)
+        document, what = _read_document(folder / PROGRESS), str(folder / PROGRESS)
     except FileNotFoundError:
         return None
-    return Progress(frozenset(_strings(document, "applied", what)), member(document, "bundled", bool, what))
+    return ApplyProgress(frozenset(_strings(document, "applied", what)), member(document, "bundled", bool, what))
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read_document(file: Path) -> dict[str, Any]:
     document = parse_object(file.read_bytes(), str(file))
     check_format(str(file), document.get("format"), FORMAT)
     return document
@@ -184,3 +180,11 @@ def _strings(parent: object, key: str, what: str) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         raise MalformedError(f"{what} has no valid `{key}`")
     return tuple(items)
+
+
+def check_not_replaced(folder: Path) -> None:
+    """Raise `InputError` if the removed save `folder` was replaced by a later one, which the user has not reviewed."""
+    if later := successor(folder):
+        raise InputError(
+            f"the sandbox has saved again since {folder.name}", hint=f"review the latest: envbuild changes {later.name}"
+        )

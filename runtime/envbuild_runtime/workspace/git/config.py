@@ -1,13 +1,9 @@
-"""Git's configuration and index as data. The host never runs git, so nothing that they name can run."""
+"""Parses git's configuration files, and writes the reduced configuration that a guest gets."""
 
 import os
 import re
-import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from envbuild_core import limits
-from envbuild_core.errors import MalformedError
 
 _ITEM = re.compile(
     r"""\[(?P<section>[\w.-]+)(?:[ \t]+"(?P<name>(?:[^"\\\n]|\\.)*+)")?\]
@@ -18,7 +14,7 @@ _ITEM = re.compile(
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 _URL = re.compile(r"(?P<scheme>[a-zA-Z+]{1,20}://)(?:(?P<user>[^/]*)@)?(?P<rest>[^?#]*).*", re.DOTALL)
 
-_SHARED = {
+_COPIED_TO_GUEST = {
     "core": {"repositoryformatversion", "autocrlf", "eol", "filemode", "symlinks", "whitespace"}
     | {"sparsecheckout", "sparsecheckoutcone"},
     "extensions": {"objectformat", "refstorage", "partialclone"},
@@ -28,71 +24,52 @@ _SHARED = {
     "branch": {"remote", "merge", "rebase"},
     "submodule": {"url", "active"},
 }
-# Inode numbers and owners differ in the guest. Without this its first `git status` would read every file.
+# Inode numbers and owners differ in the guest. Without these settings, its first `git status` would read every file.
 _GUEST_CORE = "[core]\n\tbare = false\n\tcheckStat = minimal\n\ttrustCtime = false\n"
 
 
 @dataclass(frozen=True)
-class Setting:
+class GitSetting:
+    """One `key = value` line of a git configuration, under the header `[section "name"]`."""
+
     section: str
     name: str | None
     key: str
     value: str
 
 
-def parse_config(data: bytes) -> list[Setting]:
-    """The settings in one file. Includes are not read, and a line that makes no sense is passed over."""
+def parse_config(data: bytes) -> list[GitSetting]:
+    """Return the settings in one file. Includes are not followed, and lines that cannot be parsed are skipped."""
     settings, section, name = [], "", None
     for item in _ITEM.finditer(os.fsdecode(data.removeprefix(b"\xef\xbb\xbf")).replace("\r\n", "\n")):
         if item["section"]:
-            section, name = item["section"].lower(), item["name"] and re.sub(r"\\(.)", r"\1", item["name"])
+            section = item["section"].lower()
+            name = None if item["name"] is None else re.sub(r"\\(.)", r"\1", item["name"])
         elif item["key"]:
             value = "true" if item["value"] is None else _unquote(item["value"].strip())
-            settings.append(Setting(section, name, item["key"].lower(), value))
+            settings.append(GitSetting(section, name, item["key"].lower(), value))
     return settings
 
 
-def values(settings: Iterable[Setting], section: str, key: str) -> list[str]:
+def config_values(settings: Iterable[GitSetting], section: str, key: str) -> list[str]:
+    """Return every value of `key` in `section` or its subsections, in order."""
     return [setting.value for setting in settings if (setting.section, setting.key) == (section, key)]
 
 
-def guest_config(settings: Iterable[Setting]) -> bytes:
-    """A configuration with only what describes the repository: no command, no header, no password in an address."""
+def guest_config(settings: Iterable[GitSetting]) -> bytes:
+    """Return the `.git/config` for the guest, with only the settings that describe the repository.
+
+    It has no commands and no HTTP headers, and its URLs have no passwords or tokens.
+    """
     text, current = _GUEST_CORE, "[core]\n"
     for setting in settings:
-        if setting.key in _SHARED.get(setting.section, ()):
+        if setting.key in _COPIED_TO_GUEST.get(setting.section, ()):
             header = f"[{setting.section} {_quote(setting.name)}]\n" if setting.name else f"[{setting.section}]\n"
-            text += f"{header if header != current else ''}\t{setting.key} = {_quote(setting.value)}\n"
-            current = header
+            if header != current:
+                text += header
+                current = header
+            text += f"\t{setting.key} = {_quote(setting.value)}\n"
     return os.fsencode(text)
-
-
-def index_paths(data: bytes, hash_size: int) -> Iterator[str]:
-    """The paths in an index of version 2, 3 or 4."""
-    try:
-        signature, version, entries = struct.unpack_from(">4sII", data)
-        if signature != b"DIRC" or version not in (2, 3, 4):
-            raise ValueError
-        at, name = 12, b""
-        for _ in range(entries):
-            start = at
-            (flags,) = struct.unpack_from(">H", data, at + 40 + hash_size)
-            at += 42 + hash_size + (2 if flags & 0x4000 else 0)
-            kept = b""
-            if version == 4:
-                dropped = data[at] & 0x7F
-                while data[at] & 0x80 and dropped <= len(name):
-                    at += 1
-                    dropped = (dropped + 1) << 7 | data[at] & 0x7F
-                kept, at = name[: len(name) - dropped], at + 1
-            end = data.index(b"\0", at)
-            name = kept + data[at:end]
-            if len(name) > limits.MAX_PATH_BYTES:
-                raise ValueError
-            at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
-            yield os.fsdecode(name)
-    except (ValueError, IndexError, struct.error):
-        raise MalformedError("its git index is damaged") from None
 
 
 def _unquote(text: str) -> str:
@@ -100,6 +77,7 @@ def _unquote(text: str) -> str:
 
 
 def _quote(text: str) -> str:
+    """Quote a value or a subsection's name. A URL in it loses its query and its login, except for an SSH user name."""
     if url := _URL.search(text):
         user = url["user"].partition(":")[0] + "@" if url["user"] and "ssh" in url["scheme"] else ""
         text = text[: url.start()] + url["scheme"] + user + url["rest"]

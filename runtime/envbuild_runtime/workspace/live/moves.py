@@ -1,8 +1,8 @@
-"""Finding out where the content of a deleted file went.
+"""Finds where the content of a deleted file went.
 
-To the host, a file that was moved into an ignored folder looks deleted, and applying that would destroy its only copy.
-So the guest is asked to search the places that changed, or that stay behind, for each vanished file: by its inode,
-which finds it even if it was edited after the move, and by its content, which finds a copy.
+To the host, a file that was moved into an ignored folder looks deleted, and applying that deletion would destroy its
+only copy. So the guest is asked to search for each vanished file in the places that changed or are left behind. It
+searches by inode, which finds a file even if it was edited after the move, and by content, which finds a copy.
 """
 
 import os
@@ -13,35 +13,44 @@ from dataclasses import dataclass, replace
 
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.content_store import Content, FileChange, Version
-from envbuild_runtime.workspace.guest_workspace import Entry, Guest, fields
+from envbuild_runtime.workspace.content_store import ContentStore
+from envbuild_runtime.workspace.datatypes import FileChange, FileVersion
+from envbuild_runtime.workspace.guest_protocol import ListingEntry, nul_terminated
+from envbuild_runtime.workspace.guest_workspace import GuestWorkspace
 
 _MATCH = re.compile(rb"([0-9]{1,9}) (.+)", re.DOTALL)
 _BACKUP_ENDINGS = ("~", ".bak", ".orig", ".old", ".backup", ".save", ".tmp")
 
 
 @dataclass(frozen=True)
-class Vanished:
-    """A file of the host's that the guest has deleted, or has replaced with another file."""
+class VanishedFile:
+    """A file from the host that the guest has deleted, or has replaced with a file that has another inode."""
 
-    original: Entry
-    version: Version
+    original: ListingEntry
+    """Its entry in the guest before it vanished."""
+    version: FileVersion
+    """Its content in the baseline."""
     is_deleted: bool
 
 
-class Moves:
-    """Remembers the searches, so that only new deletions and new places cost one."""
+class MoveDetector:
+    """Searches the guest for vanished files. It keeps the results, so only new deletions and places cost a search."""
 
-    def __init__(self, guest: Guest, content: Content) -> None:
+    def __init__(self, guest: GuestWorkspace, content: ContentStore) -> None:
         self._guest, self._content = guest, content
-        self._found: dict[Vanished, list[str]] = {}
+        self._found: dict[VanishedFile, list[str]] = {}
         self._searched: set[str] = set()
         self._lock = threading.Lock()
 
-    def trace(self, vanished: Mapping[str, Vanished], places: Sequence[str], *, afresh: bool) -> None:
-        """Search `places` for the vanished files. Unless `afresh`, files that were only replaced start no search."""
+    def search(self, vanished: Mapping[str, VanishedFile], places: Sequence[str], *, afresh: bool) -> None:
+        """Search `places` in the guest for the vanished files.
+
+        With `afresh`, earlier results are dropped. Without it, a file that was only replaced starts no search, since
+        many editors replace a file whenever they save it.
+        """
         with self._lock:
             present = set(places)
+            # An earlier result still holds if each of its destinations is still among the places.
             found = {
                 each: self._found[each]
                 for each in vanished.values()
@@ -49,47 +58,56 @@ class Moves:
             }
             deleted = [each for each in vanished.values() if each.is_deleted]
             if afresh or any(each not in found for each in deleted):
-                found = self._search(list(vanished.values()), places)
+                found = self._ask_guest(list(vanished.values()), places)
             else:
-                more = self._search(deleted, [place for place in places if place not in self._searched])
+                more = self._ask_guest(deleted, [place for place in places if place not in self._searched])
                 found |= {each: [*found[each], *destinations] for each, destinations in more.items()}
             self._found, self._searched = found, present
 
-    def explain(self, changes: Sequence[FileChange], vanished: Mapping[str, Vanished]) -> list[FileChange]:
-        """`changes`, with those held back that would remove content which does not come back under another path."""
+    def annotate(self, changes: Sequence[FileChange], vanished: Mapping[str, VanishedFile]) -> list[FileChange]:
+        """Return `changes` with `moved_to` set on moved files, and with those held back that could lose content.
+
+        A change is held back if the old content is now in a path that is held back or does not come back. So is a
+        deletion that has not been searched for yet.
+        """
         written = {change.path: change for change in changes if change.new}
         return [
-            self._explain(change, vanished[change.path], written) if change.path in vanished else change
+            self._annotate(change, vanished[change.path], written) if change.path in vanished else change
             for change in changes
         ]
 
-    def _explain(self, change: FileChange, vanished: Vanished, written: Mapping[str, FileChange]) -> FileChange:
+    def _annotate(self, change: FileChange, vanished: VanishedFile, written: Mapping[str, FileChange]) -> FileChange:
         found = self._found.get(vanished)
         if found is None and vanished.is_deleted:
             return replace(change, held=change.held or "it is not known where its content went")
         destinations = [path for path in found or () if path != change.path and not _is_backup(change, path)]
         if not destinations:
             return change
+        # Prefer a destination that is written, then one that is held back, then one that stays in the guest.
         best = min(destinations, key=lambda path: (path not in written, path in written and bool(written[path].held)))
-        shown = paths.listed([best])
+        shown = paths.format_list([best])
         if best not in written:
             return replace(change, held=change.held or f"its content is now in {shown}, which stays in the sandbox")
-        held = written[best].held and f"its content is now in {shown}, which is held back"
+        held = f"its content is now in {shown}, which is held back" if written[best].held else None
         return replace(change, held=change.held or held, moved_to=best)
 
-    def _search(self, vanished: list[Vanished], places: Sequence[str]) -> dict[Vanished, list[str]]:
-        found: dict[Vanished, list[str]] = {each: [] for each in vanished}
+    def _ask_guest(self, vanished: list[VanishedFile], places: Sequence[str]) -> dict[VanishedFile, list[str]]:
+        found: dict[VanishedFile, list[str]] = {each: [] for each in vanished}
         if vanished and places:
-            request = fields(map(self._describe, vanished)) + b"\0" + fields(places)
-            for line in self._guest.ask("follow moved files", "find_moved.py", request=request).split(b"\0")[:-1]:
+            request = nul_terminated(map(self._describe, vanished)) + b"\0" + nul_terminated(places)
+            answer = self._guest.run_script("follow moved files", "find_moved.py", request=request)
+            for line in answer.split(b"\0")[:-1]:
                 match = _MATCH.fullmatch(line)
                 if not match or int(match[1]) >= len(vanished):
                     raise MalformedError("the guest's list of moved files is malformed")
                 found[vanished[int(match[1])]].append(paths.check_path(os.fsdecode(match[2]), "the guest"))
         return found
 
-    def _describe(self, vanished: Vanished) -> str:
-        """A copy of a file that was edited is only a backup, and an empty file has no content to lose."""
+    def _describe(self, vanished: VanishedFile) -> str:
+        """Describe a vanished file for `find_moved.py`.
+
+        Only a deleted file with content is searched for by its digest. A copy of an edited file is just a backup.
+        """
         inode, existed = vanished.original.identity
         span = vanished.version.span
         sha256 = self._content.digest(span) if vanished.is_deleted and span.size else "-"
@@ -97,5 +115,5 @@ class Moves:
 
 
 def _is_backup(change: FileChange, destination: str) -> bool:
-    """Editors and `sed -i.bak` rename a file aside before they write the new one. That is an edit, not a move."""
+    """Return whether `destination` is a backup of an edited file, as editors and `sed -i.bak` make by renaming."""
     return change.new is not None and destination.removeprefix(change.path) in _BACKUP_ENDINGS

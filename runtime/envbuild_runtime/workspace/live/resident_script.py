@@ -1,50 +1,60 @@
-"""The two scripts that stay running in the guest, because starting Python there would delay every save."""
+"""Runs a script that stays alive in the guest and answers requests.
+
+`watch.py` and `fetch.py` run this way, because starting Python in the guest would delay every save.
+"""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from envbuild_core import limits
-from envbuild_core.errors import EnvbuildError, MalformedError
-from envbuild_core.parsing.units import format_size
-from envbuild_runtime.workspace.content_store import Version
-from envbuild_runtime.workspace.guest_workspace import Entry, Guest, TransferError, fields, python_command, read_exactly
+from envbuild_core.errors import EnvbuildError
+from envbuild_runtime.workspace.guest_protocol import TransferError, python_command
+from envbuild_runtime.workspace.guest_workspace import GuestWorkspace
 
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Process
 
 
-class Helper:
-    """A script that answers one request at a time. It is started when it is first needed, and again after a failure."""
+class ResidentScript:
+    """A Python script in the guest that answers one request at a time.
 
-    def __init__(self, guest: Guest, script: str, on_news: Callable[[], None] = lambda: None) -> None:
-        """`on_news` is called, on another thread, whenever the script writes to stderr or ends."""
-        self._guest, self._script, self._on_news = guest, script, on_news
+    It is started when it is first needed, and again after a failure.
+    """
+
+    def __init__(self, guest: GuestWorkspace, script: str, on_signal: Callable[[], None] = lambda: None) -> None:
+        """`on_signal` is called, on another thread, whenever the script writes to stderr or ends."""
+        self._guest, self._script, self._on_signal = guest, script, on_signal
         self._process: Process | None = None
-        self._asking = threading.Lock()
+        self._request_lock = threading.Lock()
 
     def start(self) -> "Process":
+        """Start the script unless it has been started already, and return its process."""
         if self._process is None:
             self._process = self._guest.spawn(python_command(self._script), inspect=True, timeout=None)
             threading.Thread(target=self._listen, args=(self._process,), daemon=True).start()
         return self._process
 
     def stop(self) -> None:
+        """Kill the script. The next request starts it again."""
         process, self._process = self._process, None
         if process:
             process.kill()
 
     @contextmanager
-    def asked(self, request: bytes) -> Iterator[BinaryIO]:
-        """The stream of the answer to `request`. A script that fails, or takes too long, is stopped."""
-        with self._asking:
+    def request(self, data: bytes) -> Iterator[BinaryIO]:
+        """Send `data` as one request, and yield the stream from which the caller reads the whole answer.
+
+        The script is stopped if it takes too long or if reading fails. Raises `TransferError` if it has ended.
+        """
+        with self._request_lock:
             process = self.start()
             timer = threading.Timer(limits.MAX_TRANSFER_SECONDS, process.kill)
             timer.daemon = True
             timer.start()
             try:
-                process.stdin.write(request + b"\0")
+                process.stdin.write(data + b"\0")
                 process.stdin.flush()
                 yield cast(BinaryIO, process.stdout)
             except (BrokenPipeError, EOFError):
@@ -59,22 +69,5 @@ class Helper:
     def _listen(self, process: "Process") -> None:
         with suppress(EnvbuildError, OSError, ValueError):
             while process.stderr.read1():
-                self._on_news()
-        self._on_news()
-
-
-def read_news(watcher: Helper, orders: Sequence[str]) -> bytes:
-    """The answer of watch.py, whose docstring describes `orders`."""
-    with watcher.asked(fields(orders)) as answer:
-        size = int.from_bytes(read_exactly(answer, 4))
-        if size > limits.MAX_LISTING_BYTES:
-            raise MalformedError(f"the guest's changes are over the limit of {format_size(limits.MAX_LISTING_BYTES)}")
-        return read_exactly(answer, size)
-
-
-def read_files(reader: Helper, guest: Guest, files: Sequence[Entry]) -> list[Version | None]:
-    """As `Guest.fetch`, through a fetch.py that is running already."""
-    if not files:
-        return []
-    with reader.asked(fields(entry.path for entry in files)) as answer:
-        return [guest.receive(answer, entry.size) for entry in files]
+                self._on_signal()
+        self._on_signal()

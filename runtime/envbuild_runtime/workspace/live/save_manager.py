@@ -1,4 +1,8 @@
-"""Deciding what one sandbox has on disk: its latest save, and nothing that the user has taken out already."""
+"""Decides when a running sandbox needs a new save, and which save holds its remaining work.
+
+The user may apply a save or bundle its commits while the sandbox still runs, even from another process. Later saves
+must leave that work out, so each save starts by reading the progress of the earlier ones.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -7,132 +11,140 @@ from dataclasses import dataclass, field, replace
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
 from envbuild_core.parsing.units import timestamp
-from envbuild_runtime.workspace.changes import storage as record
+from envbuild_runtime.workspace.changes import storage
 from envbuild_runtime.workspace.changes.changeset import Changes
-from envbuild_runtime.workspace.changes.storage import Delta, Origin
-from envbuild_runtime.workspace.guest_workspace import Commits
-from envbuild_runtime.workspace.live.save_writer import Series
-from envbuild_runtime.workspace.live.tracker import Mirror
+from envbuild_runtime.workspace.datatypes import ChangesOrigin, CommitBundle, WorkspaceDiff
+from envbuild_runtime.workspace.live.save_writer import SaveWriter
+from envbuild_runtime.workspace.live.tracker import ChangeTracker
 
 
 @dataclass
-class _Issued:
-    """Changes that the user can apply or bundle, and the paths among them that the mirror knows to be applied."""
+class _IssuedChanges:
+    """A `Changes` that the user can apply or bundle, with the diff that it was made from."""
 
     changes: Changes
-    delta: Delta
-    known: set[str] = field(default_factory=set)
+    diff: WorkspaceDiff
+    noted: set[str] = field(default_factory=set)
+    """The applied paths that the tracker has already been told about."""
 
 
-class Keeper:
-    """Turns a mirror into `Changes`, and into saves. Any thread may use it."""
+class SaveManager:
+    """Turns a tracker's diff into `Changes` objects and automatic saves. Any thread may use it."""
 
-    def __init__(self, mirror: Mirror, workspace: str, home: Home, log: AuditLog) -> None:
+    def __init__(self, tracker: ChangeTracker, workspace: str, home: Home, log: AuditLog) -> None:
         self.saved: Changes | None = None
-        """The saved changes that hold all of the sandbox's work that is still to be taken out."""
-        self._mirror, self._workspace, self._home, self._log = mirror, workspace, home, log
-        self._series = Series(home, mirror.content)
-        mirror.files.on_large = self._series.prepare
-        self._latest: _Issued | None = None
-        self._used: dict[str, _Issued] = {}
-        self._bundled: list[Commits] = []
-        self._logged: str | None = None
+        """The save that holds all the work that has yet to be applied or bundled, or None if there is no such work."""
+        self._tracker, self._workspace, self._home, self._log = tracker, workspace, home, log
+        self._writer = SaveWriter(home, tracker.content)
+        tracker.files.on_large = self._writer.prepare
+        self._latest: _IssuedChanges | None = None
+        """The latest automatic save."""
+        self._used: dict[str, _IssuedChanges] = {}
+        """The results of `changes` that the user has saved, applied or bundled, by id."""
+        self._bundled: list[CommitBundle] = []
+        self._logged_id: str | None = None
         self._is_closed = False
         self._lock = threading.RLock()
 
     def changes(self, changes_id: str) -> Changes:
-        """The present changes, not saved. If the user saves, applies or bundles them, later saves take that in."""
+        """Return the current changes without saving them.
+
+        If the user saves, applies or bundles the result, the automatic save is updated so that it does not repeat that
+        work.
+        """
 
         def on_use(changes: Changes) -> None:
             with self._lock:
-                self._used.setdefault(changes.id, _Issued(changes, delta))
+                self._used.setdefault(changes.id, _IssuedChanges(changes, diff))
                 if self._latest and not self._is_closed:
                     self.save()
 
         with self._lock:
-            self._catch_up()
-            delta = self._mirror.delta()
+            self._note_progress()
+            diff = self._tracker.diff()
         return Changes(
-            self._origin(changes_id), delta, self._mirror.content, home=self._home, log=self._log, on_use=on_use
+            self._origin(changes_id), diff, self._tracker.content, home=self._home, log=self._log, on_use=on_use
         )
 
-    def save(self, problems: Sequence[str] = ()) -> Delta:
-        """Store the present changes, unless they are stored already, and return them."""
-        with self._lock, record.workspace_lock(self._home, self._workspace):
-            self._catch_up()
-            delta = self._mirror.delta()
-            commits = None if delta.commits in self._bundled else delta.commits
-            delta = replace(delta, commits=commits, unsaved=(*delta.unsaved, *problems))
+    def save(self, problems: Sequence[str] = ()) -> WorkspaceDiff:
+        """Save the current diff unless an existing save covers it, and return it. `problems` are added to `unsaved`."""
+        with self._lock, storage.workspace_lock(self._home, self._workspace):
+            self._note_progress()
+            diff = self._tracker.diff()
+            commits = None if diff.commits in self._bundled else diff.commits
+            diff = replace(diff, commits=commits, unsaved=(*diff.unsaved, *problems))
             if self._is_closed:
-                return delta
-            holder = next((each for each in self._issued() if self._holds(each, delta)), None)
-            if holder is None and delta:
-                holder = self._store(delta)
-            elif holder is not self._latest:
+                return diff
+            covering = next((each for each in self._issued() if self._covers(each, diff)), None)
+            if covering is None and diff:
+                covering = self._store(diff)
+            elif covering is not self._latest:
                 self._drop_latest()
-            self.saved = holder.changes if holder and delta else None
-            if not self._mirror.guest.machine.running:
-                self._series.mark_interrupted()
-            return delta
+            self.saved = covering.changes if covering and diff else None
+            if not self._tracker.guest.machine.running:
+                self._writer.release_lease()  # The machine has died, so the save must not show as running.
+            return diff
 
     def close(self, *, complete: bool, discard: bool = False) -> None:
-        """Make no more saves. Unless the latest is `complete`, it will say that the sandbox was cut short."""
-        with self._lock, record.workspace_lock(self._home, self._workspace):
+        """Stop saving. Unless `complete`, the latest save becomes `interrupted`. With `discard`, it is removed."""
+        with self._lock, storage.workspace_lock(self._home, self._workspace):
             self._is_closed = True
             try:
                 if discard:
                     self._drop_latest()
                     self.saved = None
-                self._series.release(complete=complete)
-                if self._latest and self._latest.changes.id != self._logged:
-                    self._record(self._latest.changes)
+                self._writer.release(complete=complete)
+                if self._latest and self._latest.changes.id != self._logged_id:
+                    self._log_save(self._latest.changes)
             finally:
-                self._series.close()
+                self._writer.close()
 
-    def _store(self, delta: Delta) -> _Issued:
-        origin = self._origin(self._series.next_id())
-        self._series.save(origin, delta)
-        changes = Changes(origin, delta, self._mirror.content, home=self._home, log=self._log)
-        if self._logged is None:  # The first save and the last are logged, and not the many between them.
-            self._record(changes)
-        self._latest = _Issued(changes, delta)
+    def _store(self, diff: WorkspaceDiff) -> _IssuedChanges:
+        origin = self._origin(self._writer.next_id())
+        self._writer.save(origin, diff)
+        changes = Changes(origin, diff, self._tracker.content, home=self._home, log=self._log)
+        if self._logged_id is None:  # Only the first save is logged here. `close` logs the last.
+            self._log_save(changes)
+        self._latest = _IssuedChanges(changes, diff)
         return self._latest
 
     def _drop_latest(self) -> None:
-        self._series.remove()
+        self._writer.remove()
         self._latest = None
 
-    def _issued(self) -> list[_Issued]:
-        return [*self._used.values(), *([self._latest] if self._latest else [])]
+    def _issued(self) -> list[_IssuedChanges]:
+        issued = list(self._used.values())
+        if self._latest:
+            issued.append(self._latest)
+        return issued
 
-    def _catch_up(self) -> None:
-        """Take in what has been applied or bundled, by this process or by another."""
+    def _note_progress(self) -> None:
+        """Learn what has been applied or bundled since the last call, by this process or another."""
         for issued in self._issued():
-            fresh = issued.changes.applied - issued.known
-            issued.known |= fresh
-            for change in issued.delta.files if fresh else ():
-                if change.path in fresh:
-                    self._mirror.note_applied(change)
-            if issued.delta.commits and issued.changes.is_bundled:
-                self._bundled = [
-                    issued.delta.commits,
-                    *(each for each in self._bundled if each != issued.delta.commits),
-                ]
+            fresh = issued.changes.applied - issued.noted
+            issued.noted |= fresh
+            if fresh:
+                for change in issued.diff.files:
+                    if change.path in fresh:
+                        self._tracker.note_applied(change)
+            commits = issued.diff.commits
+            if commits and issued.changes.is_bundled:
+                self._bundled = [commits, *(each for each in self._bundled if each != commits)]
 
-    def _holds(self, issued: _Issued, delta: Delta) -> bool:
-        """Whether `issued` is on disk, and what is left of it is `delta`."""
+    def _covers(self, issued: _IssuedChanges, diff: WorkspaceDiff) -> bool:
+        """Return whether `issued` is on disk, and what has yet to be applied or bundled of it equals `diff`."""
         left = replace(
-            issued.delta,
-            files=tuple(change for change in issued.delta.files if change.path not in issued.known),
-            commits=None if issued.delta.commits in self._bundled else issued.delta.commits,
+            issued.diff,
+            files=tuple(change for change in issued.diff.files if change.path not in issued.noted),
+            commits=None if issued.diff.commits in self._bundled else issued.diff.commits,
         )
-        if issued.known:  # Applying has removed those folders, and may have made others part of the baseline.
-            left = replace(left, removed_folders=delta.removed_folders)
-        return left == delta and (record.saved_folder(self._home) / issued.changes.id).exists()
+        if issued.noted:  # Applying removes folders and adds others to the baseline, so do not compare those.
+            left = replace(left, removed_folders=diff.removed_folders)
+        return left == diff and (storage.saves_folder(self._home) / issued.changes.id).exists()
 
-    def _origin(self, changes_id: str) -> Origin:
-        return Origin(changes_id, timestamp(), self._workspace, self._log.context)
+    def _origin(self, changes_id: str) -> ChangesOrigin:
+        return ChangesOrigin(changes_id, timestamp(), self._workspace, self._log.context)
 
-    def _record(self, changes: Changes) -> None:
-        self._logged = changes.id
+    def _log_save(self, changes: Changes) -> None:
+        self._logged_id = changes.id
         self._log.record("changes", changes=changes.id, workspace=self._workspace, summary=changes.summary)

@@ -1,7 +1,7 @@
-"""The host's picture of the guest's workspace: its names, the content of what changed, and its commits.
+"""The host's picture of the guest's workspace: its paths, the content of what changed, and its commits.
 
-The picture is brought up to date in steps that may run at the same time, so that a large file does not hold up a small
-one. `delta` describes it at any moment, and says what is still missing.
+The parts of the picture are updated separately and at the same time, so that a large file does not delay a small one.
+`ChangeTracker.diff` describes the picture at any moment, and says what is still missing from it.
 """
 
 import threading
@@ -11,124 +11,140 @@ from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
 from envbuild_runtime.workspace import paths
-from envbuild_runtime.workspace.changes.storage import Delta
-from envbuild_runtime.workspace.content_store import Content, FileChange
-from envbuild_runtime.workspace.edge import refusals as rules
-from envbuild_runtime.workspace.edge.inbound import BYTECODE, Edge
-from envbuild_runtime.workspace.edge.refusals import Refusal
-from envbuild_runtime.workspace.guest_workspace import Entry, Guest
-from envbuild_runtime.workspace.host_folder import Folder
-from envbuild_runtime.workspace.live.classification import Survey
-from envbuild_runtime.workspace.live.commits import History
-from envbuild_runtime.workspace.live.file_cache import Files
-from envbuild_runtime.workspace.live.moves import Moves, Vanished
-from envbuild_runtime.workspace.live.tree_monitor import Names
-from envbuild_runtime.workspace.packer import Baseline
+from envbuild_runtime.workspace.baseline import Baseline
+from envbuild_runtime.workspace.content_store import ContentStore
+from envbuild_runtime.workspace.datatypes import ExcludedPath, FileChange, WorkspaceDiff
+from envbuild_runtime.workspace.edge import refusals
+from envbuild_runtime.workspace.edge.inbound import InboundFilter
+from envbuild_runtime.workspace.edge.outbound import BYTECODE
+from envbuild_runtime.workspace.guest_protocol import ListingEntry
+from envbuild_runtime.workspace.guest_workspace import GuestWorkspace
+from envbuild_runtime.workspace.host_folder import HostFolder
+from envbuild_runtime.workspace.live.classification import ClassifiedTree
+from envbuild_runtime.workspace.live.commits import CommitTracker
+from envbuild_runtime.workspace.live.file_cache import GuestFileCache
+from envbuild_runtime.workspace.live.moves import MoveDetector, VanishedFile
+from envbuild_runtime.workspace.live.tree_monitor import TreeMonitor
 
-_MOST_LEFT_BEHIND_NAMED = 100
+_MAX_LEFT_BEHIND_NAMED = 100
 
 
-class Mirror:
-    """Any thread may use it."""
+class ChangeTracker:
+    """Works out how one guest's workspace differs from the baseline. Any thread may use it."""
 
-    def __init__(self, guest: Guest, content: Content, edge: Edge, baseline: Baseline, listing: bytes) -> None:
+    def __init__(
+        self, guest: GuestWorkspace, content: ContentStore, inbound: InboundFilter, baseline: Baseline, listing: bytes
+    ) -> None:
         """`listing` is the guest's workspace right after it was copied in."""
         self.guest = guest
         self.content = content
-        self._edge, self._baseline = edge, baseline
-        self.files = Files(guest)
-        self.history = History(guest)
-        self.names = Names(guest, content, edge, baseline, self.files, self.history, listing)
-        self._moves = Moves(guest, content)
-        self._originals = {path: each for path, each in self.names.survey.files.items() if path in baseline.files}
+        self._inbound, self._baseline = inbound, baseline
+        self.files = GuestFileCache(guest)
+        self.commits = CommitTracker(guest)
+        self.monitor = TreeMonitor(guest, content, inbound, baseline, self.files, self.commits, listing)
+        self._moves = MoveDetector(guest, content)
+        self._originals = {path: each for path, each in self.monitor.tree.files.items() if path in baseline.files}
+        """The guest's entry for each file of the baseline, whose inode shows whether the file was moved."""
         self._lock = threading.Lock()
 
-    def look(self, *, thorough: bool, on_progress: Callable[[], object]) -> None:
-        """Bring all of the picture up to date. `thorough` lists the whole workspace, and so needs no watcher."""
-        if thorough:
-            self.names.list_everything()
-        else:
-            self.names.follow_watcher()
-            self.files.fetch_small(self.names.survey)
-        self.files.fetch_all(lambda: self.names.survey, on_progress)
-        self.update_history()
-        self.trace_moves(afresh=thorough)
+    def refresh(self, *, full_listing: bool, on_progress: Callable[[], object]) -> None:
+        """Bring every part of the picture up to date, calling `on_progress` between batches of files.
 
-    def update_history(self) -> None:
-        survey = self.names.survey
-        attributes = (self.files.version(path) for path in survey.files if path.endswith(".gitattributes"))
+        With `full_listing` the whole workspace is listed. Otherwise only the watcher is asked.
+        """
+        if full_listing:
+            self.monitor.list_everything()
+        else:
+            self.monitor.poll_watcher()
+            self.files.fetch_small(self.monitor.tree)
+        self.files.fetch_all(lambda: self.monitor.tree, on_progress)
+        self.update_commits()
+        self.detect_moves(afresh=full_listing)
+
+    def update_commits(self) -> None:
+        """Fetch the guest's commits again if a repository has changed."""
+        tree = self.monitor.tree
+        attributes = (self.files.version(path) for path in tree.files if path.endswith(".gitattributes"))
         has_filters = any(b"filter=" in self.content.read(each.span, limits.MIB) for each in attributes if each)
-        self.history.update(survey.repositories, has_filters=has_filters)
+        self.commits.update(tree.repositories, has_filters=has_filters)
 
     def has_deletions(self) -> bool:
+        """Return whether any file of the baseline is missing from the guest."""
         with self._lock:
-            return not self._baseline.files.keys() <= self.names.survey.files.keys()
+            return not self._baseline.files.keys() <= self.monitor.tree.files.keys()
 
-    def trace_moves(self, *, afresh: bool = False) -> None:
-        survey = self.names.survey
+    def detect_moves(self, *, afresh: bool = False) -> None:
+        """Search for the content of vanished files, in every place that has changed or does not come back."""
+        tree = self.monitor.tree
         with self._lock:
-            vanished = self._vanished(survey)
-            touched = [path for path, entry in survey.files.items() if entry != self._originals.get(path)]
-        places = [*touched, *survey.refused, *survey.excess, *survey.stay_behind, *survey.repositories]
-        self._moves.trace(vanished, list(dict.fromkeys(places)), afresh=afresh)
+            vanished = self._vanished(tree)
+            touched = [path for path, entry in tree.files.items() if entry != self._originals.get(path)]
+        places = [*touched, *tree.refused, *tree.excess, *tree.left_behind, *tree.repositories]
+        self._moves.search(vanished, list(dict.fromkeys(places)), afresh=afresh)
 
     def note_applied(self, change: FileChange) -> None:
-        """What has been applied is the host's content from now on."""
+        """Make an applied change part of the baseline, so that later diffs build on it."""
         with self._lock:
             if change.written:
                 self._baseline.files[change.path] = change.written
                 self._baseline.folders.update(paths.parents(change.path)[:-1])
-                if entry := self.names.survey.files.get(change.path):
+                if entry := self.monitor.tree.files.get(change.path):
                     self._originals[change.path] = entry
             else:
                 self._baseline.files.pop(change.path, None)
 
-    def delta(self) -> Delta:
-        """What differs between the guest and the host's folder as it was copied, or as it was last applied."""
-        survey = self.names.survey
+    def diff(self) -> WorkspaceDiff:
+        """Return how the guest's workspace differs from the baseline, as far as is known. The guest is not asked."""
+        tree = self.monitor.tree
         too_large = f"a sandbox can send back at most {format_size(limits.MAX_RETURNED_BYTES)}"
-        refused = survey.refused | dict.fromkeys(self.files.too_large(survey), too_large)
+        refused = tree.refused | dict.fromkeys(self.files.too_large(tree), too_large)
         with self._lock:
-            changes = [change for change in self._changes(survey) if change.path not in refused]
-            vanished = self._vanished(survey)
-            removed_folders = self._baseline.folders.difference(survey.folders)
-        refused |= {each.path: each.reason for each in rules.refusals(changes, self.content, Folder(self._edge.root))}
+            changes = [change for change in self._changes(tree) if change.path not in refused]
+            vanished = self._vanished(tree)
+            removed_folders = self._baseline.folders.difference(tree.folders)
+        for refusal in refusals.find_refused(changes, self.content, HostFolder(self._inbound.root)):
+            refused[refusal.path] = refusal.reason
         changes = [change for change in changes if change.path not in refused]
-        left = sorted((path, reason) for path, reason in survey.stay_behind.items() if reason != BYTECODE)
-        return Delta(
-            files=tuple(self._moves.explain(changes, vanished)),
-            refused=tuple(Refusal(*item) for item in sorted(refused.items())),
-            left_behind=tuple(Refusal(*item) for item in left[:_MOST_LEFT_BEHIND_NAMED]),
+        left = sorted((path, reason) for path, reason in tree.left_behind.items() if reason != BYTECODE)
+        return WorkspaceDiff(
+            files=tuple(self._moves.annotate(changes, vanished)),
+            refused=tuple(ExcludedPath(*item) for item in sorted(refused.items())),
+            left_behind=tuple(ExcludedPath(*item) for item in left[:_MAX_LEFT_BEHIND_NAMED]),
             removed_folders=tuple(sorted(removed_folders)),
-            commits=self.history.commits,
-            unsaved=tuple(self._notices(survey, self.files.stale(survey))),
+            commits=self.commits.bundle,
+            unsaved=tuple(self._unsaved_notices(tree, self.files.stale(tree))),
         )
 
-    def _changes(self, survey: Survey) -> Iterator[FileChange]:
-        before, way_back = self._baseline.files, survey.way_back
-        for path in sorted(before.keys() | survey.files.keys()):
+    def _changes(self, tree: ClassifiedTree) -> Iterator[FileChange]:
+        before, outbound = self._baseline.files, tree.outbound
+        for path in sorted(before.keys() | tree.files.keys()):
             old = before.get(path)
-            new = (self.files.version(path) or old) if path in survey.files else None
-            if new is not old and not self.content.same(old, FileChange(path, old, new).written):
-                held = way_back.why_held(path, is_deletion=new is None)
-                yield FileChange(path, old, new, held, kept=old is None and way_back.is_kept(path))
+            new = None
+            if path in tree.files:
+                new = self.files.version(path) or old  # A file counts as unchanged until it has been fetched.
+            if new is not old and not self.content.same_version(old, FileChange(path, old, new).written):
+                held = outbound.why_held(path, is_deletion=new is None)
+                yield FileChange(path, old, new, held, kept=old is None and outbound.is_kept(path))
 
-    def _vanished(self, survey: Survey) -> dict[str, Vanished]:
+    def _vanished(self, tree: ClassifiedTree) -> dict[str, VanishedFile]:
+        """Return the files of the baseline that are gone, or whose path now has another inode."""
         found = {}
         for path, version in self._baseline.files.items():
-            original, now = self._originals.get(path) or Entry(path, "f", 0, b""), survey.files.get(path)
+            original, now = self._originals.get(path) or ListingEntry(path, "f", 0, b""), tree.files.get(path)
             if now is None or (now != original and now.identity[0] != original.identity[0]):
-                found[path] = Vanished(original, version, is_deleted=now is None)
+                found[path] = VanishedFile(original, version, is_deleted=now is None)
         return found
 
-    def _notices(self, survey: Survey, stale: Sequence[Entry]) -> Iterator[str]:
+    def _unsaved_notices(self, tree: ClassifiedTree, stale: Sequence[ListingEntry]) -> Iterator[str]:
+        """Yield a sentence for each piece of the guest's work that the diff lacks."""
         if stale:
-            yield f"the latest content of {paths.listed(sorted(entry.path for entry in stale))} is not in this save"
-        if self.history.is_outdated or self.history.is_updating:
+            missing = sorted(entry.path for entry in stale)
+            yield f"the latest content of {paths.format_list(missing)} is not in this save"
+        if self.commits.is_outdated or self.commits.is_updating:
             yield "the latest commits are not in this save"
-        if survey.excess:
+        if tree.excess:
             yield (
-                f"the limit of {limits.MAX_CHANGED_FILES:,} new files left {count(len(survey.excess), 'file')} behind, "
-                f"such as {paths.listed(survey.excess[-1:])}; name folders of generated files in .gitignore"
+                f"the limit of {limits.MAX_CHANGED_FILES:,} new files left {count(len(tree.excess), 'file')} behind, "
+                f"such as {paths.format_list(tree.excess[-1:])}; name folders of generated files in .gitignore"
             )
-        yield from self.history.notices
+        yield from self.commits.notices

@@ -1,6 +1,8 @@
-"""Runs in the guest. Sends each file named on stdin: its kind and mode, then its bytes in pieces, then an empty one.
+"""Runs in the guest. Sends the files that are named on stdin, and answers requests until stdin ends.
 
-Each name ends with a NUL, and each request with one more. This answers requests until stdin ends.
+A request is a list of paths that each end with a NUL, followed by one more NUL. The answer for each path is a byte for
+its kind (`f` for a file, `l` for a link, `-` for neither), two bytes for its mode, and its content in pieces. Each
+piece starts with its length in four bytes, and an empty piece ends the file. Numbers are big-endian.
 """
 
 import os
@@ -10,6 +12,7 @@ import sys
 
 
 def send(path: bytes) -> None:
+    """Write the answer for one path. A file that grows meanwhile is cut at the size that it had when it was opened."""
     write = sys.stdout.buffer.write
     try:
         if os.path.islink(path):
@@ -24,7 +27,7 @@ def send(path: bytes) -> None:
     is_file = stat.S_ISREG(found.st_mode)
     write(struct.pack(">cH", b"f" if is_file else b"-", found.st_mode & 0o777))
     rest = found.st_size if is_file else 0
-    while piece := os.read(fd, min(rest, 1 << 20)) if rest else b"":
+    while rest and (piece := os.read(fd, min(rest, 1 << 20))):
         rest -= len(piece)
         write(struct.pack(">I", len(piece)))
         write(piece)
@@ -33,6 +36,7 @@ def send(path: bytes) -> None:
 
 
 def main() -> None:
+    """Answer requests until stdin ends."""
     request = bytearray()
     while piece := os.read(0, 1 << 20):
         request += piece

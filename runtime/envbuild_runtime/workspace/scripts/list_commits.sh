@@ -1,7 +1,9 @@
 #!/bin/sh
-# Describes the commits that were made since the workspace came in. It prints parts, each of which ends with a NUL:
-# the new commits with their parents; the refs; the logs of HEAD and of the stash; and then each of the nested
-# repositories in the arguments that has new commits of its own.
+# Describes the commits that were made since the workspace came in. Each part of the output ends with a NUL:
+#   1. the new commits, each with its parents
+#   2. the refs
+#   3. the reflogs of HEAD and of the stash
+#   4. one part for each nested repository in the arguments that has new commits of its own
 set -e
 command -v git >/dev/null || exit 0
 

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Removes the host's stash from the repository in $1, before any other command has run. $2 says how the objects that
-# hold its secrets are stored, if there are any: `loose` or `packed`. Without git they cannot be told from the rest of
-# the history, so the repository is removed instead, and this prints a line.
+# Removes the host's stash from the repository in $1, before any other command has run. $2 is empty if the stash holds
+# no secrets, and otherwise says how their objects are stored: `loose` or `packed`. If git is missing or fails, the
+# secrets cannot be separated from the rest of the history. The whole .git is then removed, and this prints `removed`.
 cd "./$1" || exit
 scrub() {
     git update-ref -d refs/stash || return

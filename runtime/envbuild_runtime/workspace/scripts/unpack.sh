@@ -1,8 +1,9 @@
 #!/bin/sh
-# Unpacks the tar stream on stdin.
+# Unpacks the tar stream on stdin. $2 is the path of the default git configuration. The host appends list_files.sh to
+# this script, and $1 is for that.
 set -e
 tar --extract --file=- --same-permissions --blocking-factor=512 --read-full-records --warning=no-timestamp
-# Test runners such as tox clear the variable that names git's defaults, but they keep HOME.
+# Test runners such as tox clear the variable that names the default git configuration, but they keep HOME.
 if [ ! -e "$HOME/.gitconfig" ]; then
-    printf '[include]\n\tpath = /run/defaults/gitconfig\n' >"$HOME/.gitconfig"
+    printf '[include]\n\tpath = %s\n' "$2" >"$HOME/.gitconfig"
 fi
