@@ -163,9 +163,20 @@ def _parse(line: str) -> _ParsedPattern | None:
     text = text.removeprefix("!").removesuffix("/")
     if not text or line.startswith("#") or len(text) > _MAX_PATTERN_LENGTH:
         return None
-    parts = text.removeprefix("/").split("/") if "/" in text else ["**", text]
+    parts = _split_names(text.removeprefix("/")) if "/" in text else ["**", text]
     names = [None if len(part) > 1 and not part.strip("*") else _translate_name(part) for part in parts]
     return _ParsedPattern((*names, ".*") if names[-1] is None else tuple(names), negated, folders_only)
+
+
+def _split_names(pattern: str) -> list[str]:
+    """Split a pattern at its slashes. As in git, a slash inside a bracket expression does not separate names."""
+    names = [""]
+    for token in _TOKEN.findall(pattern):
+        if token == "/":
+            names.append("")
+        else:
+            names[-1] += token
+    return names
 
 
 def _translate_name(glob: str) -> str:

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.workspaces import FolderMachine, Session, git, repository, snapshot, write
 
@@ -244,6 +244,9 @@ _LINE = st.tuples(
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(lines=st.lists(_LINE.map("".join), max_size=4))
+@example(lines=["[/a]"])
+@example(lines=["[/[ab]"])
+@example(lines=["a/[!/]/b"])
 def test_patterns_ignore_what_git_ignores(ignoring, lines):
     root, files = ignoring
     (root / ".git/info/exclude").write_text("\n".join(lines) + "\n")
