@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m envbuild`."""
+
 from envbuild.cli import main
 
 main()

@@ -1,4 +1,7 @@
-"""Freeing space. What is named, running or waiting to be applied stays, and so does the evidence for the audit log."""
+"""Freeing disk space.
+
+This module decides which images stay. The runtime, the workspace and the builder then each remove their own files.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -15,25 +18,37 @@ from envbuild_runtime import upkeep as runtime_upkeep
 from envbuild_runtime.workspace.changes import garbage as workspace_upkeep
 
 
+def gc(*, dry_run: bool = False, everything: bool = False) -> list[Garbage]:
+    """Remove unused images, Nix paths, downloads, snapshots and cached results, and return what was removed.
+
+    An image stays if it has a name, is in use, or has saved changes that are not applied yet. If the audit log mentions
+    a removed image, its manifest, config and attestations are kept as evidence.
+
+    With `dry_run`, nothing is removed. With `everything`, the Nix paths, downloads and snapshots of the images that
+    stay are removed too, which only makes their next build or start slower.
+    """
+    return collect(Home.current(), dry_run=dry_run, everything=everything)
+
+
 def collect(home: Home, *, dry_run: bool = False, everything: bool = False) -> list[Garbage]:
-    """With `everything`, what only makes the next build or start faster goes too."""
+    """Do the work of `gc` in `home`."""
     store = Store(home)
     with locked(home.lock_file("gc")):
-        garbage = list(_leftovers(home, dry_run))
-        images = list(_images(store, dry_run))
+        leftovers = list(_collect_leftovers(home, dry_run))
+        images = list(_collect_images(store, dry_run))
         keep = set(store.digests()) - {item.name for item in images}
         return [
-            *garbage,
+            *leftovers,
             *images,
-            *_verdicts(home, keep, dry_run),
+            *_collect_admission_cache(home, keep, dry_run),
             *runtime_upkeep.collect(home, set() if everything else keep, dry_run),
             *workspace_upkeep.collect(home, dry_run),
             *builder_upkeep.collect(home, keep, dry_run, everything=everything),
         ]
 
 
-def _leftovers(home: Home, dry_run: bool) -> Iterator[Garbage]:
-    """Scratch folders whose process died."""
+def _collect_leftovers(home: Home, dry_run: bool) -> Iterator[Garbage]:
+    """Remove the scratch folders of processes that have died."""
     with locked(home.lock_file("tmp")):
         dead = [path for path in home.temporary.glob("*") if not is_leased(path)]
     for path in dead:
@@ -42,23 +57,29 @@ def _leftovers(home: Home, dry_run: bool) -> Iterator[Garbage]:
             remove_tree(path)
 
 
-def _images(store: Store, dry_run: bool) -> Iterator[Garbage]:
-    waiting = workspace_upkeep.images_in_use(store.home)
+def _collect_images(store: Store, dry_run: bool) -> Iterator[Garbage]:
+    """Remove the images that nothing needs.
+
+    Each is renamed into a scratch folder under the store's lock, so it disappears at once and is deleted afterwards.
+    """
+    with_pending_changes = workspace_upkeep.images_in_use(store.home)
     for digest in store.digests():
         folder = store.folder(digest)
-        with store.home.scratch() as bin_, store.lock():
-            if digest in waiting or is_leased(folder) or any(tag.digest == digest for tag in store.tags()):
+        with store.home.scratch() as trash, store.lock():
+            if digest in with_pending_changes or is_leased(folder):
+                continue
+            if any(tag.digest == digest for tag in store.tags()):
                 continue
             size = disk_usage(folder)
             if not dry_run:
                 if AuditLog(store.home.audit_log).mentions(digest):
                     _keep_evidence(store, digest)
-                folder.rename(bin_ / "image")
+                folder.rename(trash / "image")
         yield Garbage("image", digest, size)
 
 
 def _keep_evidence(store: Store, digest: str) -> None:
-    """Copy the manifest, config and bundles to the image's record, beside any that an earlier `gc` put there."""
+    """Copy an image's manifest, config and attestations to its record folder, beside any from an earlier `gc`."""
     record = store.record(digest)
     with store.home.scratch() as staged:
         kept = read_attestations(record)
@@ -72,9 +93,11 @@ def _keep_evidence(store: Store, digest: str) -> None:
             write_atomic(record / document.name, document.read_bytes())
 
 
-def _verdicts(home: Home, keep: set[str], dry_run: bool) -> Iterator[Garbage]:
+def _collect_admission_cache(home: Home, keep: set[str], dry_run: bool) -> Iterator[Garbage]:
+    """Remove the scans and other results that admission has cached for images that are not in `keep`."""
     for folder in cache_folder(home).glob("*"):
-        if (digest := f"sha256:{folder.name}") not in keep:
+        digest = f"sha256:{folder.name}"
+        if digest not in keep:
             yield Garbage("scan", digest, disk_usage(folder))
             if not dry_run:
-                shutil.rmtree(folder, ignore_errors=True)  # an admission may be writing there right now
+                shutil.rmtree(folder, ignore_errors=True)  # An admission may be writing there right now.

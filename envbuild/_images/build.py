@@ -1,4 +1,4 @@
-"""`envbuild.build`: hands the runtime's guest files to the builder."""
+"""Building an image. The builder may not import the runtime, so this module hands it the runtime's guest files."""
 
 import os
 from pathlib import Path
@@ -10,8 +10,6 @@ from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 from envbuild_runtime import GUEST
 
-__all__ = ["BuiltImage", "build", "export_sources"]
-
 
 def build(
     spec: str | os.PathLike[str] | None = None,
@@ -22,8 +20,9 @@ def build(
 ) -> BuiltImage:
     """Build the image of a locked spec, by default `./envbuild.toml`, and put it in the store under the spec's name.
 
-    `check` builds it once more from the downloads and compares. `expect` is the digest that it must have.
-    Without `trust_cache`, nothing that a binary cache or a remote builder made is used.
+    With `check`, the image is built a second time from the downloads, and the two results must be identical. `expect`
+    is a digest that the image must have. If `trust_cache` is false, nothing from a Nix binary cache or a remote builder
+    is used.
     """
     if expect is not None and not is_digest(expect):
         raise InputError(f"{expect!r} is not a digest", hint="write sha256: and 64 hex digits")
@@ -32,7 +31,7 @@ def build(
 
 
 def export_sources(digest: str, target: Path) -> None:
-    """Write the spec, the lock, the local files and every download of an image built here to the new folder."""
+    """Write the spec, the lock, the local files and the downloads of an image built here to the new folder `target`."""
     from envbuild_builder.build.export import write_sources
 
     write_sources(digest, target, GUEST, Home.current())

@@ -1,4 +1,7 @@
-"""Reading what an image's attestations claim. Nothing here checks a signature."""
+"""Reading the statements in an image's attestations without checking their signatures.
+
+The results are unverified. They serve to find an image or search the log, and must never decide whether one may boot.
+"""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -13,7 +16,10 @@ from envbuild_core.parsing.documents import member, parse_object
 def claimed_predicates(
     attestations: Sequence[Attestation], digest: str, bundle: str, predicate_type: str
 ) -> Iterator[dict[str, Any]]:
-    """The predicate of each file named `bundle` that says it is about the image."""
+    """Yield the predicate of each attestation's file named `bundle`, if it has that type and is about the image.
+
+    Files that are missing or malformed are skipped.
+    """
     for attestation in attestations:
         try:
             envelope = parse_object(attestation.files[bundle], bundle).get("dsseEnvelope")
@@ -25,7 +31,7 @@ def claimed_predicates(
 
 
 def claimed_sboms(attestations: Sequence[Attestation], digest: str) -> list[dict[str, Any]]:
-    """Each different SBOM that says it is about the image."""
+    """Return the distinct SBOMs in `attestations` that name the image `digest` as their subject."""
     found: list[dict[str, Any]] = []
     for sbom in claimed_predicates(attestations, digest, SBOM_BUNDLE, SBOM_TYPE):
         if sbom not in found:

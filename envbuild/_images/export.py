@@ -1,12 +1,16 @@
-"""Writing an image and its attestations to a folder."""
+"""Writing an image and its attestations to a folder. `store.export` is the public function that calls this.
+
+The files are written to a staging folder and checked there, and only then moved into place.
+"""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from envbuild._images.claims import claimed_sboms
-from envbuild._images.sbom import true_sbom
-from envbuild_attest.admission.gather.files import ImageFiles
+from envbuild._images.sbom import matching_sbom
+from envbuild_attest.admission.source import Source
 from envbuild_attest.evidence.statements import sbom_copy
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
@@ -22,9 +26,10 @@ _STAGING = ".envbuild-export-"
 
 
 def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Path], None] | None = None) -> str:
-    """Export the image in `folder` and give its digest. `sources(digest, folder)` adds what a rebuild needs.
+    """Copy the image in `folder` to `target`, and return its digest.
 
-    `target` may be new, empty or an earlier export. An earlier export of the same image keeps its other signers.
+    `target` may be new, empty or an earlier export. An earlier export of the same image keeps its other signers'
+    attestations. `sources`, if given, is called with the digest and a new folder, and writes a rebuild's inputs there.
     """
     target = target.resolve()
     source = ImageFiles(folder, home)
@@ -38,8 +43,8 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
             copy_image(folder, staged, Manifest.parse(read_manifest(folder)))
             with Image(staged) as image:
                 image.check_chunks()
-                sboms = claimed_sboms(attestations, image.digest)
-                sbom = true_sbom(sboms, image, home) if len(sboms) > 1 else next(iter(sboms), None)
+                sbom = _sbom_to_copy(attestations, image, home)
+            # In reverse, so that the image's own attestation replaces an earlier export's of the same name.
             for attestation in reversed(attestations):
                 remove_tree(staged / ATTESTATIONS / attestation.folder)
                 attestation.write(staged / ATTESTATIONS / attestation.folder)
@@ -53,25 +58,59 @@ def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Pa
     return source.read_digest()
 
 
+def add_attestation(folder: Path, attestation: Attestation) -> None:
+    """Add an attestation to the export in `folder`, replacing any of the same name.
+
+    The new one is written in full before the old one is removed, so the export is never left without that signer.
+    """
+    parent = folder / ATTESTATIONS
+    staged = parent / f"{attestation.folder}.{os.urandom(4).hex()}"
+    try:
+        attestation.write(staged)
+    except BaseException:
+        remove_tree(staged)
+        raise
+    remove_tree(parent / attestation.folder)
+    staged.rename(parent / attestation.folder)
+
+
+def _sbom_to_copy(attestations: list[Attestation], image: Image, home: Home) -> dict[str, Any] | None:
+    """Return the SBOM to put in the export as plain JSON. If the attestations disagree, a scan of the image decides."""
+    sboms = claimed_sboms(attestations, image.digest)
+    if len(sboms) > 1:
+        return matching_sbom(sboms, image, home)
+    return sboms[0] if sboms else None
+
+
 def _earlier_attestations(target: Path, digest: str) -> list[Attestation]:
+    """Return the attestations of an earlier export of the same image in `target`.
+
+    Raises if `target` holds anything but an export, since exporting would delete it.
+    """
     if not target.exists():
         return []
     if not target.is_dir():
         raise InputError(f"{target} is not a folder")
     names = {path.name for path in target.iterdir() if not path.name.startswith(_STAGING)}
-    if names and (MANIFEST not in names or not names <= {*IMAGE_FILES, ATTESTATIONS, SBOM_COPY, SOURCES}):
+    if not names:
+        return []
+    if MANIFEST not in names or not names <= {*IMAGE_FILES, ATTESTATIONS, SBOM_COPY, SOURCES}:
         raise InputError(f"{target} holds files that are not an exported image", hint="name a new or empty folder")
-    return read_attestations(target) if names and digest_bytes(read_manifest(target)) == digest else []
+    return read_attestations(target) if digest_bytes(read_manifest(target)) == digest else []
 
 
 def _put_in_place(staged: Path, target: Path) -> None:
-    """A folder that exists is kept, since it may be a mount point or a shell's. Its manifest is replaced last."""
+    """Move the staged export to `target`.
+
+    An existing folder is filled rather than replaced, because it may be a mount point or a shell's working folder. The
+    manifest is moved last.
+    """
     if not target.exists():
         staged.rename(target)
         return
     new = sorted((path.name for path in staged.iterdir()), key=lambda name: name == MANIFEST)
     if not (target / MANIFEST).exists():
-        (target / MANIFEST).touch()  # so that the next export can take over if this one is interrupted
+        (target / MANIFEST).touch()  # If this export is interrupted, the next still recognises the folder.
     for old in list(target.iterdir()):
         if old != staged and (old.name not in new or old.is_dir()):
             remove_tree(old)

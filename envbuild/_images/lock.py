@@ -1,4 +1,4 @@
-"""Locking a spec."""
+"""Locking specs: pinning everything that they need by version and hash."""
 
 import os
 from collections.abc import Iterable
@@ -14,16 +14,21 @@ from envbuild_core.home import Home
 
 @dataclass(frozen=True)
 class LockResult:
+    """The lock of one spec, and how locking changed it."""
+
     name: str
+    """The name of the spec's image."""
     spec: Path
     path: Path
-    """The lock's file."""
+    """The lock file."""
     digest: str
+    """The digest of the lock file."""
     changed: bool
-    """Whether the file was written."""
+    """Whether the lock file was written."""
     packages: int
+    """The number of pinned packages."""
     size: int
-    """Of all the downloads, in bytes."""
+    """The total size of the downloads, in bytes."""
     changes: tuple[PinChange, ...]
 
 
@@ -34,15 +39,27 @@ def lock(
     upgrade: bool = False,
     upgrade_packages: Iterable[str] = (),
 ) -> LockResult:
-    """Resolve a spec and write its lock beside it, keeping the pins that still fit.
+    """Resolve a spec, by default `./envbuild.toml`, and write its lock beside it.
 
-    With `check`, use no network, write nothing, and raise unless the lock fits the spec.
+    Pins that still fit the spec are kept, unless `upgrade` is true or `upgrade_packages` names them. With `check`, no
+    network is used and nothing is written, and `StaleLockError` is raised if the lock does not fit the spec.
     """
     return lock_all([find_spec(spec)], check=check, upgrade=upgrade, upgrade_packages=upgrade_packages)[0]
 
 
-def lock_all(paths: list[Path], *, check: bool, upgrade: bool, upgrade_packages: Iterable[str]) -> list[LockResult]:
-    """Every spec is read before any is resolved, so that a mistake in the last costs no wait."""
+def lock_all(
+    specs: Iterable[str | os.PathLike[str]],
+    *,
+    check: bool = False,
+    upgrade: bool = False,
+    upgrade_packages: Iterable[str] = (),
+) -> list[LockResult]:
+    """Do what `lock` does for each of several spec files.
+
+    Every spec is read before any is resolved, so a mistake in the last one is reported at once. A name in
+    `upgrade_packages` causes a warning only if none of the locks has it.
+    """
+    paths = [Path(specs)] if isinstance(specs, str | os.PathLike) else [Path(spec) for spec in specs]
     names = [upgrade_packages] if isinstance(upgrade_packages, str) else list(upgrade_packages)
     if check and (upgrade or names):
         raise InputError("checking a lock changes nothing, so it cannot upgrade", hint="leave out one of the two")
@@ -53,7 +70,8 @@ def lock_all(paths: list[Path], *, check: bool, upgrade: bool, upgrade_packages:
             changed, changes = False, []
         else:
             previous, new = update_lock(spec, Home.current(), upgrade=upgrade, upgrade_packages=names)
-            old, changed, changes = previous or new, previous != new, pin_changes(previous, new)
+            old = previous or new
+            changed, changes = previous != new, pin_changes(previous, new)
         locks += [old, new]
         size = sum({artifact.sha256: artifact.size for artifact in new.artifacts()}.values())
         results.append(

@@ -1,7 +1,8 @@
-"""References to images. A REF is parsed once, when the user gives it, and is then located as often as needed.
+"""References to images: a name in the store, a digest, an exported folder, a spec, or an `oci://` address.
 
-Parsing makes every path absolute, so a later change of the working folder changes nothing. Locating gives admission a
-`Candidate`: the image's folder, together with the name that was asked for.
+A reference is parsed once, when the user gives it, and can then be located as often as needed. Parsing makes every path
+absolute, so changing the working folder later has no effect. Locating returns the `Candidate` that admission judges:
+the image's folder, together with the name that the user asked for.
 """
 
 import os
@@ -18,15 +19,17 @@ from envbuild_core.image.manifest import MANIFEST
 from envbuild_core.image.store import Store
 
 DEFAULT_REF = "./envbuild.toml"
+"""The reference that is used when none is given: the spec in the working folder."""
 
 RegistryReference = str | os.PathLike[str]
+"""A reference of any kind, as the user gives it. A path object always means a spec or an exported folder."""
 
 
 class ImageRef(Protocol):
     """A parsed reference to an image."""
 
     def locate(self, home: Home) -> Candidate:
-        """Find the image that the reference means now. Nothing is checked, and only `oci://` uses the network."""
+        """Find the image that the reference means now. Nothing is verified, and only `oci://` uses the network."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class NameRef:
     name: str
 
     def locate(self, home: Home) -> Candidate:
+        """Return the image that the name points to, with the signed name that the name is bound to."""
         store = Store(home)
         digest = store.resolve(self.name).digest
         binding = store.bindings().get(self.name) or Binding()
@@ -44,11 +48,12 @@ class NameRef:
 
 @dataclass(frozen=True)
 class DigestRef:
-    """A whole digest, or as much of it as `envbuild images` shows."""
+    """The digest of a stored image: all of it, or at least the first 12 hex digits, as `envbuild images` shows."""
 
     text: str
 
     def locate(self, home: Home) -> Candidate:
+        """Return the one stored image whose digest matches."""
         store, text = Store(home), self.text
         if is_digest(text):
             matches = [text] if store.has(text) else []
@@ -69,11 +74,15 @@ class ExportRef:
     folder: Path
 
     def locate(self, home: Home) -> Candidate:
+        """Return the image in the folder."""
         return Candidate(self.folder.resolve())
 
 
-def parse_ref(ref: RegistryReference) -> ImageRef:
-    """Decide what kind of reference `ref` is. Registries' and specs' code is imported only when it is needed."""
+def parse_ref(ref: str | os.PathLike[str]) -> ImageRef:
+    """Return `ref` as a typed reference. Raises `InputError` for a path that is neither a spec nor an export.
+
+    The code for registries and for specs is imported only for those kinds, so that other starts do not pay for it.
+    """
     if isinstance(ref, str) and ref.startswith("oci://"):
         from envbuild._images.registry_ref import RegistryRef
 
@@ -97,13 +106,16 @@ def parse_ref(ref: RegistryReference) -> ImageRef:
     raise InputError(f"{ref} does not exist", hint=hint)
 
 
-def locate(ref: RegistryReference, home: Home) -> Path:
-    """The folder of the image that `ref` means, for commands that admit nothing."""
+def locate(ref: str | os.PathLike[str], home: Home) -> Path:
+    """Return the folder of the image that `ref` means. This is for commands that do not run admission."""
     return parse_ref(ref).locate(home).folder
 
 
 def settle_name(candidate: Candidate, verdict: Verdict, home: Home) -> None:
-    """Bind the name that was asked for, once trusted signers have vouched for the image that it led to."""
+    """Bind the name that the user asked for to the image's signed name, if the signature check passed.
+
+    From then on, admission refuses an image with any other signed name under that store name or registry tag.
+    """
     if candidate.name and verdict.name and verdict.check("signature").status == "pass":
         settled = Binding((verdict.name,))
         if candidate.name.binding != settled:

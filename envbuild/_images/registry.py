@@ -1,9 +1,14 @@
-"""Pushing images to an OCI registry, and pulling them. Neither admits anything: a boot or `verify` does."""
+"""Pushing images to an OCI registry and pulling them from one.
 
+Neither runs admission; a boot or `verify` does that. Pulling does record which signed name a tag or a store name stands
+for (its binding), so that admission can refuse a different image that is later served in its place.
+"""
+
+import os
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from envbuild._images import refs
+from envbuild._images.refs import locate
 from envbuild._images.registry_ref import RegistryRef
 from envbuild_attest.admission import AskedName
 from envbuild_attest.admission.gather.files import ImageFiles
@@ -19,29 +24,33 @@ from envbuild_core.net.registry.reference import RegistryReference
 
 @dataclass(frozen=True)
 class PushedImage:
+    """An image that `push` sent to a registry."""
+
     digest: str
     reference: str
-    """`oci://registry/repository@sha256:…`, which names this image for good."""
+    """`oci://registry/repository@sha256:…`, which keeps meaning this image even if the tag is moved."""
     uploaded_bytes: int
     """The size of the layers that the registry did not have."""
 
 
 @dataclass(frozen=True)
 class PulledImage:
+    """An image that `pull` put in the store."""
+
     digest: str
     name: str | None
-    """None when the image's own name already means an image from elsewhere."""
+    """Its name in the store. None if its own name is already taken by an image from another origin."""
 
 
-def push(ref: refs.RegistryReference, target: str) -> PushedImage:
-    """Push an image with its attestations to `oci://registry/repository:tag`."""
+def push(ref: str | os.PathLike[str], target: str) -> PushedImage:
+    """Push an image and its attestations to `target`, which is written `oci://registry/repository:tag`."""
     from envbuild_core.net.registry.transfer import push_image
 
     reference = RegistryReference.parse(target)
     home = Home.current()
-    folder = refs.locate(ref, home)
-    with closing(ImageFiles(folder, home)) as source, Image(folder) as image:
-        if not source.read_attestations():
+    folder = locate(ref, home)
+    with closing(Source(folder, home)) as source, Image(folder) as image:
+        if not source.attestations:
             progress.warn("the image is not signed, so no host will admit it")
         with progress.step(f"Pushing {image.config.name} to {reference}"):
             sent = push_image(image, source.read_attestations(), reference)
@@ -50,7 +59,10 @@ def push(ref: refs.RegistryReference, target: str) -> PushedImage:
 
 
 def pull(ref: str, *, name: str | None = None) -> PulledImage:
-    """Bring `oci://registry/repository:tag` into the store, or refresh its attestations, and name it."""
+    """Fetch the image at an `oci://` reference into the store, or refresh its attestations if it is already there.
+
+    It is stored as `name`, or by default under its own name. No signature is checked until it is verified or booted.
+    """
     from envbuild_core.net.registry.transfer import pull_image
 
     source = RegistryRef.parse(ref)
@@ -64,26 +76,30 @@ def pull(ref: str, *, name: str | None = None) -> PulledImage:
         if not store.attestations(digest):
             progress.warn(f"{reference} has no attestations, so no host will admit it")
         signed_name = image.config.name
-        # With `--as` the user has said which image this is, so the repository's name no longer has to.
+        # A user who gives `name` has said which image this is, so the repository's name need not identify it.
         binding = Binding((signed_name,), asked.binding.repository if asked and name is None else None)
-        if asked and _is_expected(asked, signed_name):
+        if asked and _check_binding(asked, signed_name):
             bindings.set(asked.text, binding)
         elif asked and name is None:
             binding = replace(binding, repository=reference.repository.rpartition("/")[2])
         if name is None:
-            name = _own_name(image, binding, reference, store)
+            name = _tag_with_own_name(image, binding, reference, store)
         else:
-            _name(name, digest, binding, reference, store)
+            _tag(name, digest, binding, reference, store)
     AuditLog(home.audit_log).record("pull", image=digest, name=name, reference=str(reference))
     return PulledImage(digest, name)
 
 
-def _own_name(image: Image, binding: Binding, reference: RegistryReference, store: Store) -> str | None:
-    """A registry chooses what an image calls itself, so it may not take over a name that it did not give."""
+def _tag_with_own_name(image: Image, binding: Binding, reference: RegistryReference, store: Store) -> str | None:
+    """Store a pulled image under its own name, and return that name, or None if it is taken.
+
+    Whoever controls a repository chooses what its images call themselves. So an image may not take over a name that
+    points to an image from anywhere else.
+    """
     name = image.config.name
     tag = store.find(name)
     if tag is None or tag.origin == reference.origin:
-        _name(name, image.digest, binding, reference, store)
+        _tag(name, image.digest, binding, reference, store)
     elif tag.digest != image.digest:
         where = "built here" if tag.origin == "local" else f"from {tag.origin}"
         progress.warn(f"`{name}` is an image {where} and stays so; give this one another name with --as")
@@ -91,17 +107,17 @@ def _own_name(image: Image, binding: Binding, reference: RegistryReference, stor
     return name
 
 
-def _name(name: str, digest: str, binding: Binding, reference: RegistryReference, store: Store) -> None:
-    """Point `name` at a pulled image. A name that is bound already keeps its signed name."""
+def _tag(name: str, digest: str, binding: Binding, reference: RegistryReference, store: Store) -> None:
+    """Point `name` at a pulled image. If the name is already bound to another signed name, that binding stays."""
     bindings = store.bindings()
     bound = bindings.set_first(name, binding)
-    if _is_expected(AskedName(name, bound), binding.signed_names[0]) and binding.repository is None:
+    if _check_binding(AskedName(name, bound), binding.signed_names[0]) and binding.repository is None:
         bindings.set(name, binding)
     store.tag(name, digest, reference.origin)
 
 
-def _is_expected(asked: AskedName, signed_name: str) -> bool:
-    """Whether a name or tag may stand for `signed_name`. If not, the user is warned."""
+def _check_binding(asked: AskedName, signed_name: str) -> bool:
+    """Return whether a store name or a tag may stand for `signed_name`, and warn the user if it may not."""
     expected = asked.binding.signed_names
     if not expected or signed_name in expected:
         return True

@@ -1,4 +1,4 @@
-"""An `oci://` reference to an image."""
+"""References to images in an OCI registry, written `oci://registry/repository` with `:tag` or `@digest`."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,20 @@ from envbuild_core.net.registry.reference import RegistryReference
 
 @dataclass(frozen=True)
 class RegistryRef:
-    """A repository with a tag or a digest."""
+    """A reference to an image in a registry, by tag or by digest."""
 
     reference: RegistryReference
 
     @classmethod
     def parse(cls, text: str) -> "RegistryRef":
+        """Parse an `oci://` reference, or raise `InputError`."""
         return cls(RegistryReference.parse(text))
 
     def locate(self, home: Home) -> Candidate:
-        """Bring the image into the store. One that is given by digest and is there already needs no network."""
+        """Pull the image into the store and return it.
+
+        No network is used if the reference is a digest, and the store already has that image with attestations.
+        """
         store, reference = Store(home), self.reference
         if reference.digest and store.has(reference.digest) and store.attestations(reference.digest):
             return Candidate(store.folder(reference.digest))
@@ -32,7 +36,10 @@ class RegistryRef:
             return Candidate(store.folder(digest), asked)
 
     def asked_name(self, bindings: Bindings) -> AskedName | None:
-        """The tag with its binding, or with what its first pull demands. A digest asks for no name."""
+        """Return the tag with the binding that admission must enforce, or None if the reference is a digest.
+
+        A tag that has no binding yet is tied to the last part of its repository's name.
+        """
         reference = self.reference
         if reference.digest:
             return None
@@ -40,5 +47,5 @@ class RegistryRef:
         return AskedName(str(reference), bindings.get(str(reference)) or bindings.get(reference.origin) or first_pull)
 
     def forget(self, bindings: Bindings) -> bool:
-        """Drop the tag's binding, and say whether it had one."""
+        """Drop the tag's binding, and return whether it had one."""
         return bindings.forget(str(self.reference), self.reference.origin)

@@ -1,125 +1,153 @@
-"""Signing: a new image from its spec, or one more signature on an image that is admitted today."""
+"""Signing a new image from its spec, and adding a signature to an image that is already admitted.
+
+`sign_all` builds each image and passes it to `sign_image`, which scans it and signs its provenance and SBOM. `resign`
+signs existing statements again. Both end in `signature.store_signature`.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from envbuild._images.export import export
-from envbuild._images.refs import RegistryReference, parse_ref
-from envbuild._images.verify import rehearse
-from envbuild_attest.admission import Candidate, admit
-from envbuild_attest.admission.gather.inventory import live_inventory
-from envbuild_attest.evidence.verify import Signer
-from envbuild_attest.policy.model import Grant, Policy, TrustedSigner, load_policy
+from envbuild._images.export import add_attestation, export
+from envbuild._images.refs import parse_ref
+from envbuild._images.signature import SignedImage, store_signature
+from envbuild_attest.admission import admit
+from envbuild_attest.admission.inventory import live_inventory
+from envbuild_attest.policy.model import load_policy
 from envbuild_attest.policy.purls import PackagePattern
 from envbuild_attest.scan.inventory import Inventory
-from envbuild_attest.signing.attest import Signatory, attest, endorse, superseded
+from envbuild_attest.signing.attest import Signatory, attest, endorse
 from envbuild_attest.signing.choice import SigningOptions, choose_signatory
 from envbuild_attest.signing.provenance import BuildRecord, ResolvedDependency
 from envbuild_attest.signing.source import find_source
 from envbuild_builder.spec.loading import find_spec, load_spec
-from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
-from envbuild_core.files import locked, remove_tree
 from envbuild_core.home import Home
-from envbuild_core.image.attestations import ATTESTATIONS, Attestation
-from envbuild_core.image.folder import Image
 from envbuild_core.image.store import Store
 from envbuild_core.text import count
 
 if TYPE_CHECKING:
-    from envbuild._images.build import BuiltImage
+    from envbuild_builder.build.image import BuiltImage
 
-PathLike = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
-_CATALOGUED = ("pkg:deb/", "pkg:pypi/", "pkg:npm/")
-
-
-@dataclass(frozen=True)
-class SignedImage:
-    name: str
-    digest: str
-    signer: Signer
-    warnings: tuple[str, ...]
-    """Why this host's policy would refuse the image. Empty when it would boot."""
-    exported: Path | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "image": self.digest,
-            "signer": asdict(self.signer),
-            "warnings": list(self.warnings),
-            "exported": self.exported and str(self.exported),
-        }
+_SCANNED_PURL_PREFIXES = ("pkg:deb/", "pkg:pypi/", "pkg:npm/")
+"""The kinds of locked package that the scanner can find in an image."""
 
 
 def sign(
-    spec: PathLike | None = None,
+    spec: StrPath | None = None,
     *,
-    key: PathLike | None = None,
+    key: StrPath | None = None,
     keyless: bool = False,
     identity_token: str | None = None,
-    trust_config: PathLike | None = None,
+    trust_config: StrPath | None = None,
     trust_cache: bool = False,
-    out: PathLike | None = None,
+    out: StrPath | None = None,
+    ask_password: Callable[[str], str | None] | None = None,
 ) -> SignedImage:
-    """Build a locked spec if need be, scan the image, and sign its provenance and SBOM. `out` exports it.
+    """Build a locked spec if necessary, scan the image, and sign its provenance and SBOM.
 
-    `key` is a file or `env://NAME`. Without it the CI system's identity signs, or else this host's own key.
+    `key` is a private key's file, or `env://NAME` for a key in a variable. If the key is encrypted and no variable
+    holds its password, `ask_password` is called with a prompt. `keyless`, `identity_token` and `trust_config` each
+    choose Sigstore instead. With none of these, the signer is the key in ENVBUILD_KEY, or else the CI job's identity,
+    or else this host's own key, which is generated on first use.
+
+    `trust_cache` lets the build use Nix's binary caches. `out` is a folder to which the signed image is exported.
     """
-    options = SigningOptions(key, keyless, identity_token, trust_config)
-    (signed,) = sign_specs([find_spec(spec)], options, trust_cache=trust_cache, out=None if out is None else Path(out))
+    (signed,) = sign_all(
+        [find_spec(spec)],
+        key=key,
+        keyless=keyless,
+        identity_token=identity_token,
+        trust_config=trust_config,
+        trust_cache=trust_cache,
+        out=out,
+        ask_password=ask_password,
+    )
     return signed
 
 
-def resign(
-    ref: RegistryReference,
+def sign_all(
+    specs: Iterable[StrPath],
     *,
-    key: PathLike | None = None,
+    key: StrPath | None = None,
     keyless: bool = False,
     identity_token: str | None = None,
-    trust_config: PathLike | None = None,
-    policy: PathLike | None = None,
-) -> SignedImage:
-    """Add a signature to an image that `policy` admits today. Its provenance and SBOM stay as they are."""
-    options = SigningOptions(key, keyless, identity_token, trust_config)
-    return resign_image(ref, options, None if policy is None else Path(policy))
+    trust_config: StrPath | None = None,
+    trust_cache: bool = False,
+    out: StrPath | None = None,
+    ask_password: Callable[[str], str | None] | None = None,
+    on_signed: Callable[[SignedImage], object] | None = None,
+) -> list[SignedImage]:
+    """Do what `sign` does for each of several spec files, unlocking the key or signing in only once.
 
-
-def sign_specs(
-    specs: list[Path], options: SigningOptions, *, trust_cache: bool, out: Path | None
-) -> Iterator[SignedImage]:
-    """Sign each spec in turn. Several are exported to folders of their names under `out`."""
-    from envbuild._images.build import build
+    Every spec and lock is checked before the first build. `on_signed` is called with each image as soon as it is done.
+    If there is more than one spec, each image is exported to a folder of its name under `out`.
+    """
     from envbuild_builder.lock.file import read_fitting_lock
 
+    paths = [Path(specs)] if isinstance(specs, str | os.PathLike) else [Path(spec) for spec in specs]
     home = Home.current()
-    load_policy(None, home)  # a mistake in it, or in any spec, is reported before a key is made or a build starts
-    for spec in specs:
-        read_fitting_lock(load_spec(spec))
-    with choose_signatory(options, home) as signatory:
-        for spec in specs:
-            started = datetime.now(UTC)
-            built = build(spec, trust_cache=trust_cache)
-            record = _record(built, home, trust_cache=trust_cache, started=started)
+    # A mistake in the policy or in any spec is reported before a key is generated or a build starts.
+    load_policy(None, home)
+    for path in paths:
+        read_fitting_lock(load_spec(path))
+
+    images = []
+    with choose_signatory(SigningOptions(key, keyless, identity_token, trust_config, ask_password), home) as signatory:
+        for path in paths:
+            built, record = _build_with_record(path, home, trust_cache=trust_cache)
             with Store(home).keep(built.digest) as folder:
                 expected = [item.purl for item in built.inputs if item.installed and item.purl]
                 signed = sign_image(built.digest, record, expected, signatory, home)
-                if out:
-                    target = out / built.name if len(specs) > 1 else out
+                if out is not None:
+                    target = Path(out, built.name) if len(paths) > 1 else Path(out)
                     export(folder, target, home)
                     signed = replace(signed, exported=target)
-            yield signed
+            images.append(signed)
+            if on_signed is not None:
+                on_signed(signed)
+    return images
+
+
+def resign(
+    ref: StrPath,
+    *,
+    key: StrPath | None = None,
+    keyless: bool = False,
+    identity_token: str | None = None,
+    trust_config: StrPath | None = None,
+    policy: StrPath | None = None,
+    ask_password: Callable[[str], str | None] | None = None,
+) -> SignedImage:
+    """Add a signature to an image, without rebuilding it or changing its provenance and SBOM.
+
+    The image must pass a deep verification under `policy`, or `AdmissionRefused` is raised. The signer is chosen as in
+    `sign`. If `ref` is an exported folder, the signature is added to that folder as well as to the store.
+    """
+    home = Home.current()
+    rules = load_policy(None if policy is None else Path(policy), home)
+    candidate = parse_ref(ref).locate(home)
+    with (
+        admit(candidate, policy=rules, home=home, log=AuditLog(home.audit_log), deep=True) as admitted,
+        choose_signatory(SigningOptions(key, keyless, identity_token, trust_config, ask_password), home) as signatory,
+    ):
+        signer, attestation = endorse(admitted.verdict.signers[0].attestation, signatory)
+        signed = store_signature("resign", admitted.image, signer, attestation, signatory, rules, home)
+        if candidate.folder == Store(home).folder(signed.digest):
+            return signed
+        add_attestation(candidate.folder, attestation)
+        return replace(signed, exported=candidate.folder)
 
 
 def sign_image(digest: str, record: BuildRecord, expected: list[str], signatory: Signatory, home: Home) -> SignedImage:
-    """Scan and attest a stored image, which must hold the packages whose purls are `expected`."""
+    """Scan a stored image and sign its provenance and SBOM. It must hold the packages whose purls are `expected`."""
     from envbuild_attest.sbom.write import render
 
     with Store(home).open(digest) as image:
@@ -128,30 +156,18 @@ def sign_image(digest: str, record: BuildRecord, expected: list[str], signatory:
         _require_packages(expected, inventory, record.name)
         sbom = render(inventory, name=image.config.name, digest=digest)
         signer, attestation = attest(image.manifest, record, sbom, signatory)
-        return _conclude("sign", image, signer, attestation, signatory, load_policy(None, home), home)
+        return store_signature("sign", image, signer, attestation, signatory, load_policy(None, home), home)
 
 
-def resign_image(ref: RegistryReference, options: SigningOptions, policy_file: Path | None) -> SignedImage:
-    """An exported folder gets the new signature too."""
-    home = Home.current()
-    policy = load_policy(policy_file, home)
-    candidate = parse_ref(ref).locate(home)
-    with (
-        admit(candidate, policy=policy, home=home, log=AuditLog(home.audit_log), deep=True) as admitted,
-        choose_signatory(options, home) as signatory,
-    ):
-        signer, attestation = endorse(admitted.verdict.signers[0].attestation, signatory)
-        signed = _conclude("resign", admitted.image, signer, attestation, signatory, policy, home)
-        if candidate.folder == Store(home).folder(signed.digest):
-            return signed
-        _add_to_export(candidate.folder, attestation)
-        return replace(signed, exported=candidate.folder)
+def _build_with_record(path: Path, home: Home, *, trust_cache: bool) -> tuple["BuiltImage", BuildRecord]:
+    """Build a spec, and collect the facts about the build that its provenance will state."""
+    from envbuild._images.build import build
 
-
-def _record(built: "BuiltImage", home: Home, *, trust_cache: bool, started: datetime) -> BuildRecord:
+    started = datetime.now(UTC)
+    built = build(path, trust_cache=trust_cache)
     spec = load_spec(built.spec)
     files = {name: spec.folder / name for name in (spec.path.name, spec.lock_path.name, *built.local_files)}
-    return BuildRecord(
+    return built, BuildRecord(
         name=built.name,
         spec=spec.path.name,
         spec_digest=built.spec_digest,
@@ -167,68 +183,17 @@ def _record(built: "BuiltImage", home: Home, *, trust_cache: bool, started: date
 
 
 def _require_packages(expected: list[str], inventory: Inventory, name: str) -> None:
+    """Raise if the scan did not find a package that the lock installs, since the provenance would then mislead."""
     found = set()
     for package in inventory.packages:
         with suppress(InputError):
             found.add(PackagePattern.parse(package.purl))
-    missing = [purl for purl in expected if purl.startswith(_CATALOGUED) and PackagePattern.parse(purl) not in found]
+    missing = [
+        purl for purl in expected if purl.startswith(_SCANNED_PURL_PREFIXES) and PackagePattern.parse(purl) not in found
+    ]
     if missing:
         raise EnvbuildError(
             f"`{name}` was not signed: the image lacks {count(len(missing), 'locked package')}: "
             + ", ".join(missing[:10]),
             hint="a `setup` command or a [files] entry may have removed or replaced it; change the spec instead",
         )
-
-
-def _keep(digest: str, signer: Signer, attestation: Attestation, signatory: Signatory, home: Home) -> None:
-    store = Store(home)
-    with locked(home.lock_file("attestations")):
-        store.attach(digest, attestation, supersedes=superseded(store.attestations(digest), signer, signatory))
-
-
-def _add_to_export(folder: Path, attestation: Attestation) -> None:
-    """The new folder is whole before one of the same name goes, so the export is never left without its signer."""
-    parent = folder / ATTESTATIONS
-    staged = parent / f"{attestation.folder}.{os.urandom(4).hex()}"
-    try:
-        attestation.write(staged)
-    except BaseException:
-        remove_tree(staged)
-        raise
-    remove_tree(parent / attestation.folder)
-    staged.rename(parent / attestation.folder)
-
-
-def _conclude(
-    event: str, image: Image, signer: Signer, attestation: Attestation, signatory: Signatory, policy: Policy, home: Home
-) -> SignedImage:
-    """Prove a new signature to a host that trusts its signer, and only then store and log it.
-
-    The result warns of what `policy` would refuse.
-    """
-    digest, name, folder = image.digest, image.config.name, Store(home).folder(image.digest)
-    trusted = rehearse(Candidate(folder, attestations=(attestation,)), _trusting(policy, signer, signatory), home)
-    if faults := [reason for check in ("signature", "integrity", "sbom") for reason in trusted.check(check).reasons]:
-        raise EnvbuildError(f"`{name}` does not pass its own new signature: {faults[0].code}: {faults[0].message}")
-    _keep(digest, signer, attestation, signatory, home)
-    AuditLog(home.audit_log).record(event, image=digest, name=name, signers=[signer.id])
-    actual = rehearse(Candidate(folder), policy, home)
-    counted = any(endorsement.signer == signer for endorsement in actual.signers)
-    reasons = dict.fromkeys(actual.reasons + trusted.reasons)
-    warnings = tuple(f"the policy would refuse `{name}`: {reason.code}: {reason.message}" for reason in reasons)
-    for warning in warnings:
-        progress.warn(warning)
-    if not counted and actual.admitted:
-        progress.note(f"{policy.path} admits `{name}` for its other signers, and does not count {signer.id}")
-    return SignedImage(name, digest, signer, warnings)
-
-
-def _trusting(policy: Policy, signer: Signer, signatory: Signatory) -> Policy:
-    """`policy`, with the new signer as the only one that it needs and trusts, and with nothing revoked."""
-    if signatory.trust_root is None:
-        entry = TrustedSigner(signatory.layout_key.public)
-    else:
-        entry = TrustedSigner(issuer=signer.issuer, identity=signer.identity)
-    root = signatory.trust_root or policy.trust_root
-    unrevoked = replace(policy, revoked_signers=frozenset(), revoked_images=frozenset())
-    return replace(unrevoked, threshold=1, grants=(Grant(entry, None),), trust_root=root)

@@ -1,4 +1,4 @@
-"""A spec as a reference to the image that was built from it."""
+"""References that name a spec, and mean the image that was built from it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +21,15 @@ from envbuild_runtime import GUEST
 
 @dataclass(frozen=True)
 class SpecRef:
-    """The absolute path of a spec."""
+    """A reference to the image of the spec at an absolute path."""
 
     path: Path
 
     def locate(self, home: Home) -> Candidate:
-        """The image of the spec as it is now. Failing that, its last image, with a warning that it is stale."""
+        """Return the image built from the spec's current files, or else its last image with a warning that it is stale.
+
+        The candidate carries the hosts that the spec allows now, so that a stale image cannot open more than those.
+        """
         store, spec = Store(home), load_spec(self.path)
         digest = _current_image(spec, store)
         if digest is None:
@@ -39,24 +42,30 @@ class SpecRef:
         if tag and tag.digest == digest:
             asked = AskedName(spec.name, store.bindings().get(spec.name) or Binding((spec.name,)))
         else:
-            asked = None  # It was found by the record of its build here, and not by a name.
+            asked = None  # The image was found through this host's build record, so no name is involved.
         return Candidate(store.folder(digest), asked, spec.sandbox.allow_hosts)
 
 
 def _current_image(spec: Spec, store: Store) -> str | None:
+    """Return the digest of a stored image that was built from the spec, lock and local files as they are now."""
     try:
         sources = Sources.read(spec, GUEST) if spec.lock_path.exists() else None
     except EnvbuildError:
         return None
-    # An image that was pulled, or that another version of envbuild built, has no record that matches.
-    if (tag := store.find(spec.name)) and _claims_sources(tag.digest, spec, sources, store):
+    # The provenance is tried first, because an image that was pulled, or built by another version of envbuild, has no
+    # matching build record.
+    tag = store.find(spec.name)
+    if tag and _provenance_matches(tag.digest, spec, sources, store):
         return tag.digest
     record = find_record(sources.key, store.home) if sources else None
     return record.digest if record and store.has(record.digest) else None
 
 
-def _claims_sources(digest: str, spec: Spec, sources: Sources | None, store: Store) -> bool:
-    """Whether the image's provenance names the files as they are now. Without a lock, only the spec is compared."""
+def _provenance_matches(digest: str, spec: Spec, sources: Sources | None, store: Store) -> bool:
+    """Return whether the image's unverified provenance lists the spec, lock and local files as they are now.
+
+    `sources` is None when the spec has no lock, and then only the spec is compared.
+    """
     wanted = {digest_file(spec.path)}
     if sources:
         wanted |= {sources.lock.digest, *sources.local_files.values()}
@@ -75,16 +84,16 @@ def _claims_sources(digest: str, spec: Spec, sources: Sources | None, store: Sto
 
 
 def _last_image(spec: Spec, store: Store) -> str:
-    """The image that has the spec's name, unless that is another project's."""
-    sign = f"run `envbuild lock {spec.path} && envbuild sign {spec.path}`"
+    """Return the digest of the image with the spec's name. Raises if there is none, or if another project built it."""
+    how_to_build = f"run `envbuild lock {spec.path} && envbuild sign {spec.path}`"
     tag = store.find(spec.name)
     if tag is None:
-        raise InputError(f"`{spec.name}` has not been built", hint=sign)
+        raise InputError(f"`{spec.name}` has not been built", hint=how_to_build)
     records = (record for record in all_records(store.home) if record.digest == tag.digest)
-    builders = [Path(path) for record in records for path in record.specs if Path(path).exists()]
-    if builders and not any(path.samefile(spec.path) for path in builders):
+    built_from = [Path(path) for record in records for path in record.specs if Path(path).exists()]
+    if built_from and not any(path.samefile(spec.path) for path in built_from):
         raise InputError(
-            f"the image of {spec.path} is stale or missing: `{spec.name}` was last built from {builders[0]}",
-            hint=f"{sign}, or give `{spec.name}` as the image to use that other project's",
+            f"the image of {spec.path} is stale or missing: `{spec.name}` was last built from {built_from[0]}",
+            hint=f"{how_to_build}, or give `{spec.name}` as the image to use that other project's",
         )
     return tag.digest

@@ -1,9 +1,16 @@
-"""The command line. Each command is the function `command`, or the Typer group `app`, in the module of its name.
+"""The command line. It parses arguments, calls the public API and prints; the work itself is done by `envbuild`.
 
-A module is imported only when its command runs, so that starting a sandbox pays for nothing else.
+Each command lives in the module of its name, as the function `command` or, if it has subcommands, the Typer group
+`app`. To add one, write that module and list it in `PANELS`. Start reading at `pull`, which is a typical command.
+
+The other modules are shared. `output` does all the printing, and `options`, `signing` and `sandbox_options` declare
+common flags. `components` prints an SBOM, and `console` connects a guest's command to this terminal.
+
+Start-up time matters, above all for `run`. So a command's module is imported only when it is needed, and the commands
+write `envbuild.pull(...)` instead of importing the name, which would load that part of the API even for `--help`.
 """
 
-import gc as collector  # `gc` in this package is the command
+import gc as collector  # Within this package, `gc` is the command's module.
 import importlib
 import os
 import sys
@@ -12,9 +19,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
+from envbuild import EnvbuildError, __version__
 from envbuild.cli import output
-from envbuild_core import __version__
-from envbuild_core.errors import EnvbuildError
 
 PANELS = {
     "Make an image": ("init", "lock", "build", "sign", "resign", "keygen"),
@@ -23,30 +29,37 @@ PANELS = {
     "Ship it": ("export", "push", "pull"),
     "Look after this host": ("images", "advisories", "trust", "gc", "doctor"),
 }
+"""Every command, under the heading with which `envbuild --help` shows it."""
+
 COMMANDS = {name: panel for panel, names in PANELS.items() for name in names}
 
 
 class _LazyGroup(TyperGroup):
+    """The top-level group of commands, which imports a command's module only when that command is looked up."""
+
     def list_commands(self, ctx: Any) -> list[str]:
+        """Return the name of every command, without importing any."""
         return list(COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Import a command's module and build the command from it. Return None for an unknown name."""
         if cmd_name not in COMMANDS:
-            self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests a near name from these keys
+            self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests a similar name from these keys.
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name}")
         holder = typer.Typer(add_completion=False, rich_markup_mode="markdown")
         if hasattr(module, "app"):
             holder.add_typer(module.app, name=cmd_name, no_args_is_help=True, rich_help_panel=COMMANDS[cmd_name])
         else:
-            options = getattr(module, "OPTIONS", {})
+            options = getattr(module, "OPTIONS", {})  # Extra arguments for Typer, such as a custom command class.
             holder.command(cmd_name, rich_help_panel=COMMANDS[cmd_name], **options)(module.command)
         return typer.main.get_group(holder).commands[cmd_name]
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the chosen command."""
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # Typer would exit with 1, which means that the command failed
+        except BrokenPipeError:  # Typer would exit with 1, which would say that the command failed.
             _stop_quietly()
 
 
@@ -82,19 +95,23 @@ def _root(
 
 
 def _stop_quietly() -> NoReturn:
-    """End as a program does whose reader has gone."""
+    """Exit as if killed by SIGPIPE, because the reader of stdout has gone.
+
+    Stdout is first pointed at /dev/null, so that Python's last flush does not report a second broken pipe.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(141)
 
 
 def main() -> None:
-    collector.set_threshold(100_000)  # importing and scanning make many objects and few cycles
+    """Run the command in `sys.argv` and exit. An expected error is printed as a message, without a traceback."""
+    collector.set_threshold(100_000)  # Importing and scanning create many objects and few cycles, so collect rarely.
     output.show_progress()
     try:
         try:
             app(prog_name="envbuild")
         finally:
-            collector.freeze()  # or the interpreter would search every object once more on its way out
+            collector.freeze()  # This skips the full collection that the interpreter would run at exit.
             sys.stdout.flush()
     except BrokenPipeError:
         _stop_quietly()

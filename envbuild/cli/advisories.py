@@ -1,19 +1,20 @@
+"""`envbuild advisories`: update, import and inspect the local database of advisories."""
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_attest.advisories import storage
-from envbuild_core.home import Home
 
-if TYPE_CHECKING:
-    from envbuild_attest.advisories.importer import Imported
+_OUTCOMES = ("added", "updated", "unchanged", "older", "invalid", "foreign")
+"""The fields of `AdvisoryImport` that count records."""
 
 app = typer.Typer(
     rich_markup_mode="markdown",
-    help="""Keep the local copy of OSV's advisories, against which every boot is judged.
+    help="""Manage the local copy of OSV's advisories, against which an image is checked at every boot.
 
     ```
     envbuild advisories update
@@ -26,19 +27,17 @@ app = typer.Typer(
 def update_command(
     ecosystems: Annotated[
         list[str] | None,
-        typer.Option("--ecosystem", metavar="NAME", help="Debian, PyPI or npm; repeatable. By default all three."),
+        typer.Option("--ecosystem", metavar="NAME", help="Debian, PyPI or npm. Can be repeated. By default all three."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Download OSV's published dumps, from OSV or from the mirror in the settings.
+    """Download the latest advisories, from OSV or from the mirror in the settings.
 
     ```
     envbuild advisories update --ecosystem PyPI
     ```
     """
-    from envbuild_attest.advisories.update import update
-
-    _report(update(Home.current(), ecosystems or ()), as_json)
+    _show_import(envbuild.update_advisories(ecosystems or ()), as_json)
 
 
 @app.command("import")
@@ -46,51 +45,52 @@ def import_command(
     dumps: Annotated[list[Path], typer.Argument(metavar="ZIP...", help="Zip files of OSV records.", readable=False)],
     as_json: Json = False,
 ) -> None:
-    """Add dumps that are already on disk. Where the database has a newer version of a record, that one stays.
+    """Add advisories from files on disk. A record is skipped if the database has a newer version of it.
 
     ```
     envbuild advisories import Debian.zip PyPI.zip
     ```
     """
-    from envbuild_attest.advisories.importer import import_dumps
-
-    _report(import_dumps({str(dump): dump for dump in dumps}, Home.current()), as_json)
+    _show_import(envbuild.import_advisories(dumps), as_json)
 
 
 @app.command("status")
 def status_command(as_json: Json = False) -> None:
-    """Show which ecosystems the database covers, and how new it is for each.
+    """Show which ecosystems the database covers, and the date of the newest record for each.
 
     ```
     envbuild advisories status --json
     ```
     """
-    status = storage.status(Home.current())
+    status = envbuild.advisory_status()
     if as_json:
-        output.document(_describe(status))
+        output.document(_status_json(status))
     elif status:
-        _table(status)
+        _show_status(status)
     else:
         output.line("there is no advisory database, so advisories are not checked")
         output.next_step("envbuild advisories update")
 
 
-def _report(imported: "Imported", as_json: bool) -> None:
-    counts = {key: value for key, value in vars(imported).items() if isinstance(value, int)}
+def _show_import(imported: "envbuild.AdvisoryImport", as_json: bool) -> None:
+    counts = {outcome: getattr(imported, outcome) for outcome in _OUTCOMES}
     if as_json:
-        output.document(_describe(imported.status) | {"records": counts})
+        output.document(_status_json(imported.status) | {"records": counts})
         return
-    _table(imported.status)
+    _show_status(imported.status)
     output.line()
-    output.line("records: " + ", ".join(f"{number:,} {fate}" for fate, number in counts.items() if number))
+    output.line("records: " + ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number))
 
 
-def _describe(status: storage.Status | None) -> dict[str, Any]:
-    covered = status.ecosystems if status else ()
-    ecosystems = {each.ecosystem: {"records": each.records, "newest": each.newest.isoformat()} for each in covered}
-    return {"digest": status and status.digest, "ecosystems": ecosystems}
+def _status_json(status: "envbuild.AdvisoryStatus | None") -> dict[str, Any]:
+    if status is None:
+        return {"digest": None, "ecosystems": {}}
+    ecosystems = {
+        each.ecosystem: {"records": each.records, "newest": each.newest.isoformat()} for each in status.ecosystems
+    }
+    return {"digest": status.digest, "ecosystems": ecosystems}
 
 
-def _table(status: storage.Status) -> None:
+def _show_status(status: "envbuild.AdvisoryStatus") -> None:
     rows = ((each.ecosystem, f"{each.records:,}", f"{each.newest:%Y-%m-%d %H:%M} UTC") for each in status.ecosystems)
     output.table(("ecosystem", "records", "newest"), rows)

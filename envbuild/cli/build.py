@@ -1,21 +1,19 @@
-"""`envbuild build`."""
+"""`envbuild build`: build the image of each locked spec."""
 
 import shlex
 from typing import Annotated
 
 import typer
 
-from envbuild._images.build import build
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
-from envbuild_builder.spec.loading import find_specs
-from envbuild_core.errors import InputError
 
 
 def command(
     spec: SpecPath = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Build again from the downloads, and name the files that differ.")
+        bool, typer.Option("--check", help="Build a second time from the downloads, and name any files that differ.")
     ] = False,
     expect: Annotated[
         str | None, typer.Option("--expect", metavar="DIGEST", help="Fail unless the image has this digest.")
@@ -24,22 +22,24 @@ def command(
 ) -> None:
     """Build the image of a locked spec with Nix, and print its digest.
 
-    Only what changed is built again. The image cannot boot until it is signed.
+    Only the parts that changed are rebuilt. The image cannot boot until it is signed.
 
     ```
     envbuild build
     envbuild build envs/base.toml --check
     ```
     """
-    paths = find_specs(spec)
+    paths = envbuild.find_specs(spec)
     if expect is not None and len(paths) > 1:
-        raise InputError(f"--expect is for one spec, and there are {len(paths)}", hint=f"name one, such as {paths[0]}")
+        raise envbuild.InputError(
+            f"--expect is for one spec, and there are {len(paths)}", hint=f"name one, such as {paths[0]}"
+        )
     images = []
     for path in paths:
-        image = build(path, check=check, expect=expect)
+        image = envbuild.build(path, check=check, expect=expect)
         images.append({"name": image.name, "digest": image.digest, "spec": str(path), "from_cache": image.from_cache})
         if not as_json:
             output.line(image.digest if len(paths) == 1 else f"{image.digest}  {image.name}")
     if as_json:
         output.document({"images": images})
-    output.next_step("envbuild sign" + (f" {shlex.quote(str(spec))}" if spec else ""))
+    output.next_step(f"envbuild sign {shlex.quote(str(spec))}" if spec else "envbuild sign")

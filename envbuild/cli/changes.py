@@ -1,26 +1,22 @@
-"""`envbuild changes`: what sandboxes changed in their workspaces."""
+"""`envbuild changes`: list, show, bundle or discard what sandboxes changed in their workspaces."""
 
 import re
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_core.errors import InputError
-from envbuild_core.home import Home
-from envbuild_core.text import count, printable
-
-if TYPE_CHECKING:
-    from envbuild_runtime.workspace.changes.changeset import Changes
+from envbuild.display import count, printable
 
 
 def command(
     changes_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="An id, or its first characters. Without it, list them all.")
+        str | None, typer.Argument(metavar="[ID]", help="An id, or its first characters. Without one, all are listed.")
     ] = None,
     patch: Annotated[bool, typer.Option("--patch", help="Print the changes as a patch for `git apply`.")] = False,
     bundle: Annotated[
@@ -29,7 +25,7 @@ def command(
     discard: Annotated[bool, typer.Option("--discard", help="Delete the saved changes.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List and show the workspace changes that runs have saved.
+    """List or show the workspace changes that sandboxes have saved.
 
     ```
     envbuild changes
@@ -37,67 +33,71 @@ def command(
     envbuild changes 3f9c --bundle agent.bundle && git fetch agent.bundle HEAD
     ```
     """
-    from envbuild_runtime.workspace.changes import saved
-
-    actions = patch + (bundle is not None) + discard
-    if actions > 1:
-        raise InputError("give only one of --patch, --bundle and --discard")
-    if changes_id is None and actions:
-        raise InputError("say which changes", hint="`envbuild changes` lists their ids")
+    actions = [patch, bundle is not None, discard]
+    if actions.count(True) > 1:
+        raise envbuild.InputError("give only one of --patch, --bundle and --discard")
     if changes_id is None:
-        _list(as_json)
+        if any(actions):
+            raise envbuild.InputError("say which changes", hint="`envbuild changes` lists their ids")
+        _list_all(as_json)
         return
-    changes = saved.find(changes_id, Home.current())
+
+    changes = envbuild.find_changes(changes_id)
     if bundle is not None:
         changes.write_bundle(bundle)
     elif discard:
         changes.discard()
+
     if as_json:
-        output.document(changes.to_json() | ({"patch": changes.patch} if patch else {}))
+        document = changes.to_json()
+        if patch:
+            document["patch"] = changes.patch
+        output.document(document)
     elif patch:
         _print_patch(changes)
     elif bundle is not None and changes.commits:
-        output.line(f"Wrote {count(changes.commits.count, 'commit')} to {bundle}")
-        if others := [name for name in changes.commits.refs if name.startswith(("refs/stash", "refs/detached/"))]:
-            output.line(f"It also holds {', '.join(others)}, which git fetches by name")
-        ref = "HEAD" if "HEAD" in changes.commits.refs else changes.commits.refs[0]
-        output.next_step(shlex.join(["git", "fetch", "--", str(bundle), ref]) + " && git log --patch ..FETCH_HEAD")
+        _show_bundle(changes.commits, bundle)
     elif discard:
         output.line(f"Discarded {changes.id} ({changes.summary})")
     else:
         _show(changes)
 
 
-def _list(as_json: bool) -> None:
-    from envbuild_runtime.workspace.changes import saved
-
-    found = sorted((each.to_json() for each in saved.every(Home.current())), key=lambda each: each["time"])
+def _list_all(as_json: bool) -> None:
+    # Only the JSON of each is kept, because a `Changes` holds a file open.
+    found = sorted((changes.to_json() for changes in envbuild.iter_changes()), key=lambda each: each["time"])
     if as_json:
         output.document(found)
-    elif not found:
+        return
+    if not found:
         output.say("No changes are saved.")
-    else:
-        rows = ((c["id"], c["time"][:19] + "Z", _state(c), c["workspace"], c["summary"]) for c in found)
-        output.table(("id", "saved", "state", "workspace", "changes"), rows)
-        for each in found:
-            if each["state"] != "running":
-                for notice in each["unsaved"]:
-                    output.say(f"{each['id']}: {notice}", "warning", "yellow")
-        output.next_step(f"envbuild changes {found[-1]['id']}")
+        return
+    rows = ((each["id"], each["time"][:19] + "Z", _state(each), each["workspace"], each["summary"]) for each in found)
+    output.table(("id", "saved", "state", "workspace", "changes"), rows)
+    for each in found:
+        if each["state"] != "running":
+            for notice in each["unsaved"]:
+                output.warn(f"{each['id']}: {notice}")
+    output.next_step(f"envbuild changes {found[-1]['id']}")
 
 
 def _state(changes: dict[str, Any]) -> str:
+    """Return the word for the STATE column. A complete save is `pending` until all of it has been taken out."""
     if changes["state"] != "complete":
         return str(changes["state"])
     return "pending" if changes["pending"] else "done"
 
 
-def _show(changes: "Changes") -> None:
+def _show(changes: "envbuild.Changes") -> None:
     applied = changes.applied
-    output.line(f"{changes.id}: {changes.summary} in {changes.origin.workspace}", "bold")
-    for each in changes.files:
-        note = " (applied)" if each.path in applied else f" (held back: {each.held})" if each.held else ""
-        output.line(f"{each.status:9}{each.path}{note}", "yellow" if each.held and each.path not in applied else None)
+    output.line(f"{changes.id}: {changes.summary} in {changes.to_json()['workspace']}", "bold")
+    for file in changes.files:
+        if file.path in applied:
+            output.line(f"{file.status:9}{file.path} (applied)")
+        elif file.held:
+            output.line(f"{file.status:9}{file.path} (held back: {file.held})", "yellow")
+        else:
+            output.line(f"{file.status:9}{file.path}")
     for refusal in changes.refused:
         output.line(f"{'refused':9}{refusal.path} ({refusal.reason})", "red")
     for left in changes.left_behind:
@@ -106,19 +106,28 @@ def _show(changes: "Changes") -> None:
         output.line(f"{'unsaved':9}{notice}", "red")
     if changes.state == "running":
         output.say("its sandbox is still running, and a later save will replace this one")
-    if any(each.path not in applied for each in changes.files):
+    if any(file.path not in applied for file in changes.files):
         output.next_step(f"envbuild changes {changes.id} --patch, then envbuild apply {changes.id}")
     if changes.commits:
         output.line(f"{'commits':9}{changes.commits.count:,} on {', '.join(changes.commits.refs)}")
         output.next_step(f"envbuild changes {changes.id} --bundle FILE")
 
 
-def _print_patch(changes: "Changes") -> None:
-    """A file or a pipe gets the exact bytes. A terminal gets control characters spelled out."""
+def _show_bundle(commits: "envbuild.Commits", bundle: Path) -> None:
+    output.line(f"Wrote {count(commits.count, 'commit')} to {bundle}")
+    if others := [name for name in commits.refs if name.startswith(("refs/stash", "refs/detached/"))]:
+        output.line(f"It also holds {', '.join(others)}, which git fetches by name")
+    ref = "HEAD" if "HEAD" in commits.refs else commits.refs[0]
+    output.next_step(shlex.join(["git", "fetch", "--", str(bundle), ref]) + " && git log --patch ..FETCH_HEAD")
+
+
+def _print_patch(changes: "envbuild.Changes") -> None:
+    """Print the patch exactly to a file or a pipe. On a terminal, escape all control characters but tab and newline."""
     on_terminal = sys.stdout.isatty()
     for piece in changes.iter_patch():
-        output.raw((re.sub(r"[^\n\t]+", lambda text: printable(text[0]), piece) if on_terminal else piece).encode())
+        shown = re.sub(r"[^\n\t]+", lambda match: printable(match[0]), piece) if on_terminal else piece
+        output.raw(shown.encode())
     for notice in changes.unsaved:
-        output.say(notice, "warning", "yellow")
-    if held := sum(each.held is not None for each in changes.files):
-        output.say(f"this patch has {count(held, 'file')} that `envbuild apply` would hold back", "warning", "yellow")
+        output.warn(notice)
+    if held := sum(file.held is not None for file in changes.files):
+        output.warn(f"this patch has {count(held, 'file')} that `envbuild apply` would hold back")

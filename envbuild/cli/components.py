@@ -1,17 +1,15 @@
-"""Prints an SBOM, for `sbom` and `scan`."""
+"""Printing an SBOM as tables or as CycloneDX JSON, for `sbom` and `scan`."""
 
 import sys
 from collections import Counter
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import envbuild
 from envbuild.cli import output
-from envbuild_attest.sbom.claims import MODEL_TYPE, Claim
-from envbuild_attest.sbom.read import read_document
-from envbuild_core.errors import InputError
-from envbuild_core.text import count
+from envbuild.display import count
 
 _LICENSE_CHARS = 48
 _FILE_STATUSES = {
@@ -22,6 +20,8 @@ _FILE_STATUSES = {
 
 
 class SbomFormat(StrEnum):
+    """The values of `--format`."""
+
     TABLE = "table"
     CYCLONEDX = "cyclonedx"
 
@@ -32,54 +32,49 @@ Format = Annotated[
 
 
 def wants_table(format_: SbomFormat | None, as_json: bool) -> bool:
+    """Return whether to print tables rather than JSON. Raises if the two flags contradict each other."""
     if as_json and format_ == SbomFormat.TABLE:
-        raise InputError("--json and --format table contradict each other", hint="give one of them")
-    return format_ == SbomFormat.TABLE or (format_ is None and not as_json and sys.stdout.isatty())
+        raise envbuild.InputError("--json and --format table contradict each other", hint="give one of them")
+    if format_ is None:
+        return not as_json and sys.stdout.isatty()
+    return format_ == SbomFormat.TABLE
 
 
-def print_sbom(sbom: dict[str, Any], format_: SbomFormat | None, as_json: bool) -> None:
-    if not wants_table(format_, as_json):
-        output.document(sbom)
+def print_sbom(sbom: "envbuild.Sbom", *, as_table: bool) -> None:
+    """Print an SBOM as CycloneDX JSON, or as tables of its packages, models and suspect files with a line of totals."""
+    if not as_table:
+        output.document(sbom.document)
         return
-    components = read_document(sbom).claims.components
-    models = [claim for claim in components.values() if claim.type == MODEL_TYPE]
-    packages = [claim for claim in components.values() if claim.purl and claim.type != MODEL_TYPE]
-    files = [claim for claim in components.values() if claim.type == "file"]
+    packages, models, files = sbom.packages, sbom.models, sbom.files
     if packages:
-        rows = [_package(claim, components[claim.parent] if claim.parent else None) for claim in packages]
-        output.table(("package", "version", "type", "licence", "note"), rows)
+        output.table(("package", "version", "type", "licence", "note"), map(_package_row, packages))
         output.line()
     if models:
-        output.table(("model", "format", "risk", "shipped by"), sorted(row for m in models for row in _model(m)))
+        rows = sorted(row for model in models for row in _model_rows(model))
+        output.table(("model", "format", "risk", "shipped by"), rows)
         output.line()
-    if marked := [(claim.name, _property(claim, "file:status")) for claim in files if _is_marked(claim)]:
-        output.table(("file", "status"), marked)
+    # Unowned files are common and many, so they are only counted.
+    if suspect := [(file.path, file.status) for file in files if file.status != "unowned"]:
+        output.table(("file", "status"), suspect)
         output.line()
-    statuses = Counter(_property(claim, "file:status") for claim in files)
+    statuses = Counter(file.status for file in files)
     totals = [f"{count(statuses[key], 'file')} {words}" for key, words in _FILE_STATUSES.items() if statuses[key]]
     output.line(", ".join([count(len(packages), "package"), count(len(models), "model"), *totals]))
 
 
-def _package(claim: Claim, carrier: Claim | None) -> tuple[str, ...]:
-    licenses = ", ".join(claim.licenses)
+def _package_row(package: "envbuild.SbomPackage") -> tuple[str, ...]:
+    licenses = ", ".join(package.licenses)
     if len(licenses) > _LICENSE_CHARS:
         licenses = licenses[: _LICENSE_CHARS - 3] + "..."
-    notes = [
-        *([f"vendored in {carrier.name}"] if carrier else []),
-        *(f"in {layer}" for layer in claim.paths if not layer.startswith("/")),
-        *(["modified"] if _property(claim, "package:modified") else []),
-    ]
-    return claim.name, claim.version, claim.cataloguer, licenses, ", ".join(notes)
+    notes = []
+    if package.vendored_in is not None:
+        notes.append(f"vendored in {package.vendored_in}")
+    notes += [f"in {layer}" for layer in package.paths if not layer.startswith("/")]
+    if package.modified:
+        notes.append("modified")
+    return package.name, package.version, package.ecosystem, licenses, ", ".join(notes)
 
 
-def _model(claim: Claim) -> list[tuple[str, ...]]:
-    format_, risk, owner = (_property(claim, f"model:{key}") for key in ("format", "risk", "owner"))
-    return [(path, format_, risk, owner.partition("?")[0]) for path in claim.paths]
-
-
-def _is_marked(file: Claim) -> bool:
-    return _property(file, "file:status") != "unowned"
-
-
-def _property(claim: Claim, name: str) -> str:
-    return dict(claim.properties).get(f"envbuild:{name}", "")
+def _model_rows(model: "envbuild.SbomModel") -> list[tuple[str, ...]]:
+    owner = (model.owner or "").partition("?")[0]  # A purl's qualifiers would only widen the table.
+    return [(path, model.format, model.risk, owner) for path in model.paths]

@@ -1,21 +1,21 @@
+"""`envbuild export`: write an image to a folder."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from envbuild._images.export import export
-from envbuild._images.refs import locate
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, Ref
-from envbuild_core.home import Home
 
 
 def command(
     ref: Ref,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder, or an earlier export.")],
     sources: Annotated[
-        bool, typer.Option("--sources", help="Add the spec, local files and every download, to rebuild offline.")
+        bool, typer.Option("--sources", help="Add the spec, local files and every download, for an offline rebuild.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -25,15 +25,10 @@ def command(
     envbuild export analyst ./exported --sources
     ```
     """
-    home = Home.current()
-    add_sources = None
-    if sources:
-        from envbuild._images.build import export_sources
-
-        add_sources = export_sources
-    digest = export(locate(ref, home), folder, home, sources=add_sources)
+    exported = envbuild.export(ref, folder, sources=sources)
     if as_json:
-        output.document({"image": digest, "folder": str(folder.resolve())})
-    else:
-        output.line(digest)
-        output.next_step(shlex.join(["envbuild", "verify", str(folder) if "/" in str(folder) else f"./{folder}"]))
+        output.document({"image": exported.digest, "folder": str(exported.folder)})
+        return
+    output.line(exported.digest)
+    folder_ref = str(folder) if "/" in str(folder) else f"./{folder}"  # Without a slash it would be a store name.
+    output.next_step(shlex.join(["envbuild", "verify", folder_ref]))

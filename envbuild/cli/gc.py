@@ -1,41 +1,44 @@
+"""`envbuild gc`: free disk space."""
+
 from collections import defaultdict
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from envbuild._host.gc import collect
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json
-from envbuild_core.home import Home
-from envbuild_core.parsing.units import format_size
+from envbuild.display import format_size
 
 
 def command(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be removed, and remove nothing.")] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also free the Nix paths, downloads and snapshots of the images that stay.")
+        bool, typer.Option("--all", help="Also remove the Nix paths, downloads and snapshots of the images that stay.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Free space: images without a name, Nix paths, downloads and snapshots.
+    """Free disk space by removing unused images, Nix paths, downloads and snapshots.
 
-    It keeps whatever is named, running or not yet applied, and the SBOM and bundles of every image in the audit log.
+    An image stays if it has a name, is running, or has changes that are not applied yet. The SBOM and the signatures of
+    every image in the audit log are kept.
 
     ```
     envbuild gc --dry-run
     ```
     """
-    garbage = collect(Home.current(), dry_run=dry_run, everything=everything)
+    garbage = envbuild.gc(dry_run=dry_run, everything=everything)
     total = sum(item.size for item in garbage)
     if as_json:
         output.document({"dry_run": dry_run, "bytes": total, "removed": [asdict(item) for item in garbage]})
         return
-    sizes = defaultdict(list)
+    sizes_by_kind = defaultdict(list)
     for item in garbage:
-        sizes[item.kind].append(item.size)
-    if sizes:
-        output.table(("kind", "count", "size"), ((k, str(len(s)), format_size(sum(s))) for k, s in sizes.items()))
+        sizes_by_kind[item.kind].append(item.size)
+    if sizes_by_kind:
+        rows = ((kind, str(len(sizes)), format_size(sum(sizes))) for kind, sizes in sizes_by_kind.items())
+        output.table(("kind", "count", "size"), rows)
     output.line(f"{'would free' if dry_run else 'freed'} {format_size(total)}")
     if not everything:
         output.next_step("envbuild gc --all, to also free what only makes the next build or start faster")

@@ -1,4 +1,8 @@
-"""All that the command line prints: results on stdout; progress, warnings, errors and next steps on stderr."""
+"""Everything that the command line prints.
+
+Results go to stdout. Progress, warnings, errors and suggested next steps go to stderr. Much of the text comes from
+images and guests, so every function but `raw` escapes control characters.
+"""
 
 import errno
 import json
@@ -9,9 +13,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
-from envbuild_core import progress
-from envbuild_core.errors import EnvbuildError
-from envbuild_core.text import printable
+from envbuild import EnvbuildError
+from envbuild.display import printable
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -20,25 +23,30 @@ _STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "33"
 
 
 def styled(text: str, style: str | None, stream: TextIO) -> str:
-    plain = not style or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty()
-    return text if plain else f"\x1b[{_STYLES[style or '']}m{text}\x1b[0m"
+    """Return `text` in one of `_STYLES`, or unchanged if `stream` is not a terminal that wants colour."""
+    if not style or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty():
+        return text
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
 
 
 def line(text: str = "", style: str | None = None) -> None:
-    """One line of the result. Control characters are spelled out."""
+    """Print one line of the result on stdout."""
     sys.stdout.write(styled(printable(text), style, sys.stdout) + "\n")
 
 
 def raw(data: bytes) -> None:
+    """Write bytes to stdout exactly as they are."""
     sys.stdout.flush()
     sys.stdout.buffer.write(data)
 
 
 def document(value: object) -> None:
+    """Print a value as JSON on stdout."""
     sys.stdout.write(json.dumps(value, indent=2) + "\n")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print rows in aligned columns on stdout, under a header in capitals."""
     cells = [[title.upper() for title in header], *([printable(cell) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     for number, row in enumerate(cells):
@@ -46,19 +54,29 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def say(text: str, label: str = "", style: str | None = None) -> None:
-    """A message on stderr. Its later lines are indented, so that quoted text cannot pass for a message."""
+    """Print a message on stderr, after an optional label in `style`.
+
+    Lines after the first are indented, so that untrusted text in a message cannot pass for another message.
+    """
+    prefix = styled(f"{label}:", style, sys.stderr) + " " if label else ""
     body = "\n  ".join(printable(part) for part in text.split("\n"))
     with suppress(OSError):
-        sys.stderr.write((styled(f"{label}:", style, sys.stderr) + " " if label else "") + body + "\n")
+        sys.stderr.write(prefix + body + "\n")
         sys.stderr.flush()
 
 
+def warn(text: str) -> None:
+    """Print a warning on stderr."""
+    say(text, "warning", "yellow")
+
+
 def next_step(command: str) -> None:
+    """Suggest the command that the user is likely to want next, on stderr."""
     say(command, "next", "dim")
 
 
 def failure(error: EnvbuildError | OSError) -> int:
-    """Report an error and give its exit status."""
+    """Print an error and its hint on stderr, and return the exit status that it calls for."""
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
@@ -70,19 +88,26 @@ def failure(error: EnvbuildError | OSError) -> int:
     return error.exit_status
 
 
-class _Progress(logging.Handler):
-    """Renders `envbuild_core.progress`: a spinner on a terminal, a plain line for each step elsewhere."""
+class _ProgressHandler(logging.Handler):
+    """Shows the records of the `envbuild` logger on stderr.
+
+    A record with a `phase` belongs to a long step, as docs/python.md describes. A terminal gets a spinner for the
+    innermost step, and anything else gets one plain line when each step starts.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._titles: list[str] = []
+        self._titles: list[str] = []  # The steps in progress, outermost first.
         self._spinner: Status | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Show one record."""
         text, phase = record.getMessage(), getattr(record, "phase", None)
         live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        if phase is None:
-            say(text, *(("warning", "yellow") if record.levelno >= logging.WARNING else ()))
+        if phase is None and record.levelno >= logging.WARNING:
+            warn(text)
+        elif phase is None:
+            say(text)
         elif not live:
             if phase == "start":
                 say(text)
@@ -94,10 +119,12 @@ class _Progress(logging.Handler):
         else:
             self._titles.remove(text)
             self._spin()
-            if phase == "done" and (seconds := getattr(record, "seconds", 0)) >= 0.5:
+            seconds = getattr(record, "seconds", 0)
+            if phase == "done" and seconds >= 0.5:
                 say(f"{text} ({seconds:.1f} s)", "done", "green")
 
     def _spin(self, detail: str = "") -> None:
+        """Make the spinner show the innermost step, or stop it if no step is in progress."""
         from rich.console import Console
         from rich.text import Text
 
@@ -114,7 +141,9 @@ class _Progress(logging.Handler):
 
 
 def show_progress() -> None:
-    logging.getLogger().addHandler(logging.NullHandler())  # keeps other libraries' logs off the terminal
-    progress.LOGGER.addHandler(_Progress())
-    progress.LOGGER.setLevel(logging.DEBUG)
-    progress.LOGGER.propagate = False
+    """Show the API's progress and warnings on stderr from now on."""
+    logging.getLogger().addHandler(logging.NullHandler())  # This keeps other libraries' logs off the terminal.
+    logger = logging.getLogger("envbuild")
+    logger.addHandler(_ProgressHandler())
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False

@@ -1,8 +1,10 @@
+"""`envbuild push`: send an image to an OCI registry."""
+
 from typing import Annotated
 
 import typer
 
-from envbuild._images.registry import push
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, Ref
 
@@ -14,13 +16,13 @@ def command(
 ) -> None:
     """Push an image and its attestations to an OCI registry.
 
-    Prints the reference by digest. Credentials are those of `docker login`.
+    Prints a reference to the image by its digest. It uses the credentials that `docker login` saved.
 
     ```
     envbuild push analyst oci://registry.example.com/envs/analyst:v1
     ```
     """
-    pushed = push(ref, target)
+    pushed = envbuild.push(ref, target)
     if as_json:
         output.document(
             {"image": pushed.digest, "reference": pushed.reference, "uploaded_bytes": pushed.uploaded_bytes}

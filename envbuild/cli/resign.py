@@ -1,14 +1,13 @@
-from envbuild._images.refs import DEFAULT_REF
-from envbuild._images.sign import resign_image
+"""`envbuild resign`: add a signature to an image without rebuilding it."""
+
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, PolicyFile, Ref
-from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password
-from envbuild_attest.admission.judge.signers import describe_signer
-from envbuild_attest.signing.choice import SigningOptions
+from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password, say_signed
 
 
 def command(
-    ref: Ref = DEFAULT_REF,
+    ref: Ref = envbuild.DEFAULT_REF,
     key: Key = None,
     keyless: Keyless = False,
     identity_token: IdentityToken = None,
@@ -16,17 +15,25 @@ def command(
     policy: PolicyFile = None,
     as_json: Json = False,
 ) -> None:
-    """Add a signature to an image that is admitted today, keeping its provenance.
+    """Add a signature to an image that the policy admits, keeping its provenance.
 
-    This rotates a key without Nix or a rebuild. An exported folder gets the signature in place; a registry gets it
-    with the next `push`.
+    Use this to rotate a key without Nix or a rebuild. An exported folder gets the new signature at once, and a registry
+    gets it with the next `push`.
 
     ```
     envbuild resign analyst --key new.key
     ```
     """
-    image = resign_image(ref, SigningOptions(key, keyless, identity_token, trust_config, ask_password), policy)
-    output.say(f"Signed {image.name} as {describe_signer(image.signer)}")
+    image = envbuild.resign(
+        ref,
+        key=key,
+        keyless=keyless,
+        identity_token=identity_token,
+        trust_config=trust_config,
+        policy=policy,
+        ask_password=ask_password,
+    )
+    say_signed(image)
     if as_json:
         output.document(image.to_json())
     else:

@@ -1,15 +1,14 @@
+"""`envbuild sign`: build, scan and sign the image of each spec."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from envbuild._images.sign import sign_specs
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, SpecPath
-from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password
-from envbuild_attest.admission.judge.signers import describe_signer
-from envbuild_attest.signing.choice import SigningOptions
-from envbuild_builder.spec.loading import find_specs
+from envbuild.cli.signing import IdentityToken, Key, Keyless, TrustConfig, ask_password, say_signed
 
 
 def command(
@@ -19,30 +18,44 @@ def command(
     identity_token: IdentityToken = None,
     trust_config: TrustConfig = None,
     trust_cache: Annotated[
-        bool, typer.Option("--trust-cache", help="Take built outputs from Nix's binary caches. The provenance says so.")
+        bool, typer.Option("--trust-cache", help="Allow outputs from Nix's binary caches. The provenance records this.")
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also export the image here; several go to DIR/NAME.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Also export the image to this folder. With several specs, each goes to DIR/NAME."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Build an image if need be, scan it, and sign its provenance and SBOM.
+    """Build an image if necessary, scan it, and sign its provenance and SBOM.
 
-    Prints the image digest. With no key named, the CI system's identity signs, or else this host's own key, which is
-    made on first use.
+    Prints the image's digest. If you name no key, the signer is the CI job's identity, or else this host's own key,
+    which is generated on first use.
 
     ```
     envbuild lock && envbuild sign
     envbuild sign envs/analyst.toml --key team.key --out dist/analyst
     ```
     """
-    options = SigningOptions(key, keyless, identity_token, trust_config, ask_password)
-    images = []
-    for image in sign_specs(find_specs(spec), options, trust_cache=trust_cache, out=out):
-        images.append(image)
-        output.say(f"Signed {image.name} as {describe_signer(image.signer)}")
+
+    def show(image: "envbuild.SignedImage") -> None:
+        say_signed(image)
         if not as_json:
             output.line(image.digest)
+
+    images = envbuild.sign_all(
+        envbuild.find_specs(spec),
+        key=key,
+        keyless=keyless,
+        identity_token=identity_token,
+        trust_config=trust_config,
+        trust_cache=trust_cache,
+        out=out,
+        ask_password=ask_password,
+        on_signed=show,
+    )
     if as_json:
         output.document([image.to_json() for image in images])
-    output.next_step(f"envbuild {'verify' if images[-1].warnings else 'run'} {images[-1].name}")
+    last = images[-1]
+    output.next_step(f"envbuild {'verify' if last.warnings else 'run'} {last.name}")

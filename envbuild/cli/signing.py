@@ -1,4 +1,4 @@
-"""The options that the commands which use a private key share."""
+"""The options and prompts that `sign`, `resign` and `keygen` share."""
 
 import getpass
 import sys
@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+import envbuild
+from envbuild.cli import output
+
 Key = Annotated[
     str | None,
     typer.Option(
@@ -14,23 +17,34 @@ Key = Annotated[
     ),
 ]
 Keyless = Annotated[
-    bool, typer.Option("--keyless", help="Sign with Sigstore: as the CI job, or else after signing in with a browser.")
+    bool, typer.Option("--keyless", help="Sign with Sigstore, as the CI job or else after logging in with a browser.")
 ]
 IdentityToken = Annotated[
     str | None,
-    typer.Option("--identity-token", metavar="TOKEN", help="Sign keyless with this OpenID token, or a file of it."),
+    typer.Option(
+        "--identity-token", metavar="TOKEN", help="Sign keyless with this OpenID token, or the one in this file."
+    ),
 ]
 TrustConfig = Annotated[
     Path | None,
-    typer.Option("--trust-config", metavar="FILE", help="Sign keyless with the private Sigstore that this describes."),
+    typer.Option(
+        "--trust-config", metavar="FILE", help="Sign keyless with the private Sigstore that this file describes."
+    ),
 ]
 
 
 def ask_password(prompt: str) -> str | None:
-    """None when there is no terminal to ask on."""
+    """Ask for a password on the terminal. Return None if there is no terminal, or its input ends."""
     if not (sys.stdin and sys.stdin.isatty()):
         return None
     try:
         return getpass.getpass(f"{prompt}: ")
     except EOFError:
         return None
+
+
+def say_signed(image: "envbuild.SignedImage") -> None:
+    """Tell the user which image was signed, and as whom."""
+    signer = image.signer
+    who = f"{signer.identity} ({signer.id})" if signer.identity else signer.id
+    output.say(f"Signed {image.name} as {who}")

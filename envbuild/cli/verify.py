@@ -1,50 +1,49 @@
+"""`envbuild verify`: run admission without a boot."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from envbuild._images.refs import DEFAULT_REF
-from envbuild._images.verify import verify
+import envbuild
 from envbuild.cli import output
 from envbuild.cli.options import Json, PolicyFile, Ref
-from envbuild_attest.admission import AdmissionRefused, Verdict
-from envbuild_core.files import write_atomic
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "red", "not-checked": "dim"}
 
 
 def command(
-    ref: Ref = DEFAULT_REF,
+    ref: Ref = envbuild.DEFAULT_REF,
     policy: PolicyFile = None,
-    deep: Annotated[bool, typer.Option("--deep", help="Trust no cache, and check the in-toto layouts.")] = False,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report for an auditor.")] = None,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Trust no cached result, and also check the in-toto layouts.")
+    ] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report for an auditor.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check an image as a boot would, without booting it.
 
-    Exits with 0 when the image is admitted and 3 when it is refused.
+    Exits with 0 if the image is admitted, and with 3 if it is refused.
 
     ```
     envbuild verify analyst
     envbuild verify ./exported --policy team.toml --deep --html report.html
     ```
     """
-    verdict = verify(ref, policy=policy, deep=deep)
+    verdict = envbuild.verify(ref, policy=policy, deep=deep)
     if html:
-        from envbuild_attest.report import render_report
-
-        write_atomic(html, render_report(verdict).encode(errors="backslashreplace"))
+        envbuild.write_report(verdict, html)
     if as_json:
         output.document(verdict.to_json())
     else:
         _show(verdict)
     if not verdict.admitted:
-        raise typer.Exit(AdmissionRefused.exit_status)
+        raise typer.Exit(envbuild.AdmissionRefused.exit_status)
 
 
-def _show(verdict: Verdict) -> None:
+def _show(verdict: "envbuild.Verdict") -> None:
     for warning in verdict.warnings:
-        output.say(warning, "warning", "yellow")
+        output.warn(warning)
     for check in verdict.checks:
         output.line(f"{check.status:<12} {check.name:<11} {check.detail}", _STYLES[check.status])
     words = ("admitted" if verdict.admitted else "refused", verdict.name, verdict.image)
