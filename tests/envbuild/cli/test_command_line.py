@@ -13,6 +13,7 @@ from support.surface import commands
 
 
 def on_a_terminal(*arguments, **variables):
+    """Run a command on a pseudo-terminal, with more environment variables, and return all that it shows."""
     master, slave = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **variables}
     with subprocess.Popen([ENVBUILD, *arguments], env=environment, stdin=slave, stdout=slave, stderr=slave):
@@ -37,7 +38,7 @@ def test_the_shell_completes_commands_and_flags(typed, offered):
     assert envbuild(env={"_ENVBUILD_COMPLETE": "complete_bash", **asking}).stdout.split() == offered
 
 
-def test_colour_is_for_terminals_that_have_not_said_no():
+def test_colour_is_used_only_on_a_terminal_without_no_color():
     assert "\x1b[" in on_a_terminal("verify", "absent")
     assert on_a_terminal("verify", "absent", NO_COLOR="1").startswith("error: the store has no image")
     assert "\x1b[" not in envbuild("verify", "absent", status=2).stderr
@@ -56,7 +57,8 @@ def test_a_mistyped_command_gets_a_suggestion():
     assert "'verify'" in envbuild("verfy", status=2).stderr
 
 
-# As on a Mac: another platform, and none of the names that only Linux has.
+# Runs the command line as if on a Mac: the platform has another name, and Python lacks its Linux-only functions.
+# Starting a process, connecting a socket or reading /proc ends it with status 99.
 ELSEWHERE = """
 import fcntl, os, platform, select, sys
 for module, starts in ((os, ("memfd", "MFD_", "copy_file_range", "O_TMPFILE", "sched_", "pipe2")), (select, ("epoll",)),
@@ -74,7 +76,7 @@ main()
 """
 
 
-def test_an_auditor_needs_only_python_and_the_rest_names_its_platform(host, home, tmp_path):
+def test_auditing_works_on_any_platform_and_run_says_that_it_needs_linux(host, home, tmp_path):
     def elsewhere(*arguments, status=0):
         command = [sys.executable, "-c", ELSEWHERE, *map(str, arguments)]
         result = subprocess.run(command, env={**os.environ, "PATH": ""}, capture_output=True, text=True)

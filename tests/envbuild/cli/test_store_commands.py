@@ -18,12 +18,14 @@ pytestmark = pytest.mark.slow
 
 
 def stored(host, name, files=None):
+    """Put a small signed image in the store under `name`, and return its digest."""
     digest = verify(host.signed(files, name=name)).image
     Store(host.home).tag(name, digest)
     return digest
 
 
 def logged(*arguments, **options):
+    """Return the records that `envbuild log` finds with these arguments."""
     return [json.loads(line) for line in envbuild("log", "--json", *arguments, **options).stdout.splitlines()]
 
 
@@ -107,7 +109,7 @@ def test_an_auditor_reads_a_copied_log_with_the_export(host):
     assert len(logged(*arguments, "--image", host.folder / "small", home=home)) == 1
 
 
-def test_the_log_cannot_drive_a_terminal(home):
+def test_the_log_escapes_control_characters(home):
     AuditLog(home.audit_log).record("command", arguments=["echo", "\x1b[2J\nfake line"], exit_status=0)
     (line,) = envbuild("log").stdout.splitlines()
     assert "\x1b" not in line
