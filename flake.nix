@@ -3,7 +3,7 @@
 
   outputs = { self }: {
     # mkImage { spec = ./envbuild.toml; mirrors.debian = "https://…"; } is the derivation that `envbuild build` builds.
-    # docs/building.md has the other arguments.
+    # docs/building.md describes the other arguments.
     lib.mkImage = arguments@{ spec, lock ? null, ... }:
       let
         besideSpec = dirOf spec + "/${builtins.head (builtins.match "(.*)[.][^.]*" (baseNameOf spec))}.lock";

@@ -1,17 +1,37 @@
+"""Fixtures for resolving one ecosystem against mirrors on loopback, and for variants of the reference image."""
+
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
 from support.samples.images import write_tree
 from support.servers.mirrors import NpmRegistry, PythonIndex
 
-from envbuild_builder import ecosystems
+from envbuild_builder.ecosystems.protocol import LockRequest
+from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.lock.file import input_digests
-from envbuild_builder.spec.loading import load_spec
+from envbuild_builder.specfile.loading import load_spec
 
 
-@pytest.fixture(autouse=True)
-def _no_mirrors_of_the_user(monkeypatch, tmp_path):
+@pytest.fixture
+def variant(workshop, base_image, tmp_path):
+    """`variant(tables, files)` makes a project with the reference image's lock, and its spec plus `tables`."""
+
+    def make(tables="", files=None, *, setup="[]", folder="project"):
+        name = tmp_path.name.removeprefix("test_")
+        spec = f'name = "{name}"\nsetup = {setup}\n[debian]\npackages = ["git", "curl"]\n{tables}'
+        project = write_tree(tmp_path / folder, {"envbuild.toml": spec, **(files or {})})
+        if not (project / "envbuild.lock").exists():
+            shutil.copy(workshop.spec(base_image).with_suffix(".lock"), project)
+        return project
+
+    return make
+
+
+@pytest.fixture
+def no_user_mirrors(monkeypatch, tmp_path):
+    """Hide the mirrors and credentials of whoever runs the tests."""
     for name in os.environ.copy():
         if name.upper().startswith(("PIP_", "UV_", "NPM_CONFIG_", "HF_")):
             monkeypatch.delenv(name)
@@ -21,7 +41,7 @@ def _no_mirrors_of_the_user(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def index(monkeypatch):
+def index(monkeypatch, no_user_mirrors):
     """The user's Python index. It has pip, as every image with a venv does."""
     with PythonIndex().running() as index:
         index.wheel("pip", "25.0")
@@ -30,14 +50,15 @@ def index(monkeypatch):
 
 
 @pytest.fixture
-def registry(monkeypatch):
+def registry(monkeypatch, no_user_mirrors):
+    """The user's npm registry."""
     with NpmRegistry().running() as registry:
         monkeypatch.setenv("npm_config_registry", registry.url)
         yield registry
 
 
 class Project:
-    """A folder with a spec, one ecosystem of which is resolved on top of its last result."""
+    """A folder with a spec. Each call of `resolve` resolves one ecosystem, with the last result as the old lock."""
 
     def __init__(self, folder, home):
         self.folder, self.home, self.section = folder, home, None
@@ -51,11 +72,11 @@ class Project:
         return load_spec(self.folder / "envbuild.toml")
 
     def resolve(self, ecosystem="python", upgrade=()):
-        """The version of each package that would be installed, but for pip."""
-        request = ecosystems.Request(self.spec, self.home, self.section, frozenset(upgrade), {})
-        section = ecosystems.load(ecosystem).resolve(request)
+        """Return the version of each package that would be installed, except pip."""
+        request = LockRequest(self.spec, self.home, self.section, frozenset(upgrade), {})
+        section = ECOSYSTEMS[ecosystem].resolve(request)
         self.section = replace(section, inputs=input_digests(self.spec)[ecosystem])
-        installed = [each for each in section.artifacts if each.details.get("install") and each.name != "pip"]
+        installed = [each for each in section.artifacts if each.installed and each.name != "pip"]
         return {each.name: each.version for each in installed}
 
     def artifact(self, name):
@@ -64,5 +85,5 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, home):
+def project(tmp_path, home, no_user_mirrors):
     return Project(tmp_path / "a project, déjà vu", home)

@@ -4,9 +4,9 @@ import pytest
 from support.commands import envbuild, envbuild_json
 
 from envbuild import verify
-from envbuild_builder.build.nix_store import open_nix
-from envbuild_builder.build.records import Record
+from envbuild_builder.build.records import CachedBuild
 from envbuild_builder.fetch.downloads import save
+from envbuild_builder.nix_store.client import open_nix
 from envbuild_core.image.store import Store
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ def test_more_dead_paths_than_one_batch_holds_are_deleted_and_all_frees_the_rest
     Store(home).tag("small", digest)
     download = save([b"a package"], home, {})
     chain(home, "forgotten", 1100)
-    Record("sha256:" + "1" * 64, digest, [], False, [download.sha256], [chain(home, "named", 3)], []).save(home)
+    CachedBuild("sha256:" + "1" * 64, digest, [], False, [download.sha256], [chain(home, "named", 3)], []).save(home)
 
     assert len([each for each in envbuild_json("gc")["removed"] if each["kind"] == "nix path"]) == 1100
     assert (derivations(home), download.path.exists()) == (3, True)

@@ -22,7 +22,7 @@ from envbuild_core.image.store import Store
 
 @pytest.fixture(scope="module")
 def crowded(workshop, base_image, tmp_path_factory):
-    """A home that `gc` may work on, with the reference image's downloads."""
+    """A home of these tests' own, so that they can run `gc`. It starts with the reference image's downloads."""
     home = Home.at(tmp_path_factory.mktemp("crowded"))
     downloads = downloads_folder(Home.at(workshop.home))
     shutil.copytree(downloads, downloads_folder(home), ignore=shutil.ignore_patterns(".*"))
@@ -32,7 +32,7 @@ def crowded(workshop, base_image, tmp_path_factory):
 
 @pytest.fixture
 def project(workshop, base_image, crowded, tmp_path, monkeypatch):
-    """`project(name, text)` is the reference image with one more file, which holds `text`."""
+    """`project(name, text)` makes a project for the reference image with one more file, which holds `text`."""
     monkeypatch.setenv("ENVBUILD_HOME", str(crowded.data))
 
     def write(name, text):
@@ -44,8 +44,8 @@ def project(workshop, base_image, crowded, tmp_path, monkeypatch):
     return write
 
 
-class NixNews(logging.Handler):
-    """Makes an audit event of each step that Nix starts or ends, so that a fault can strike in the middle of Nix."""
+class NixStepEvents(logging.Handler):
+    """Raises an audit event whenever Nix starts or ends a step, so that a fault can be injected while Nix runs."""
 
     def emit(self, record):
         sys.audit("nix")
@@ -55,7 +55,7 @@ def test_a_build_that_is_killed_anywhere_leaves_the_old_image_or_the_new(project
     store, old = Store(crowded), build(project("struck", "old")).digest
     folder = project("struck", "new")
     caplog.set_level(logging.DEBUG, progress.LOGGER.name)
-    monkeypatch.setattr(progress.LOGGER, "handlers", [NixNews()])
+    monkeypatch.setattr(progress.LOGGER, "handlers", [NixStepEvents()])
 
     def is_step(event, arguments):
         return event == "nix" or (changes_a_file(event, arguments) and not str(arguments[0]).endswith("locks"))

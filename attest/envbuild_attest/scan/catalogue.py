@@ -1,12 +1,12 @@
-"""From a tree of files to its inventory."""
+"""Making the inventory of a tree of files: its packages, its models, and the owner and hash of every file."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from envbuild_attest.scan.cataloguers.cards import read_cards
 from envbuild_attest.scan.cataloguers.system import BOOT_LAYERS, read_system
+from envbuild_attest.scan.cataloguers.table import CATALOGUERS
 from envbuild_attest.scan.contents import FileContent, read_contents
 from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import File, Inventory, Model, ModelCard, Package, pack
@@ -16,7 +16,11 @@ from envbuild_attest.scan.tree import FileTree, TreeEntry
 
 
 def scan_tree(tree: FileTree, *, previous: Inventory | None = None, changed: Collection[str] = ()) -> Inventory:
-    """With the `previous` inventory of the same tree, only package records and new or `changed` files are read."""
+    """Return the inventory of a tree.
+
+    Given the `previous` inventory of the same tree, this reads only the package records and the files that are new or
+    in `changed`.
+    """
     if previous is None:
         return catalogue(TreeIndex(tree))
     boot = [package for package in previous.packages if package.location in BOOT_LAYERS]
@@ -26,6 +30,11 @@ def scan_tree(tree: FileTree, *, previous: Inventory | None = None, changed: Col
 def catalogue(
     index: TreeIndex, boot: Iterable[Package] = (), known: Mapping[str, FileContent] | None = None
 ) -> Inventory:
+    """Return the inventory of an indexed tree.
+
+    `boot` has the packages of the kernel and the initrd, which lie outside the tree. The files in `known` are not read
+    again, unless their MD5 is needed and missing.
+    """
     system = read_system(index)
     ownership = Ownership(index, system)
     with_md5 = {path for path, recorded in ownership.recorded.items() if recorded.startswith("md5:")}
@@ -36,6 +45,7 @@ def catalogue(
     entries = [index.entries[path] for path in index.paths]
     files = {entry.path: _file(entry, contents, ownership) for entry in entries if entry.kind != "dir"}
     packages = {package.ref: package for package in (*_packages(ownership.packages, files.values()), *boot)}
+    cards = {path: card for cataloguer in CATALOGUERS for path, card in cataloguer.model_cards(index).items()}
     return Inventory(
         tree_digest=_digest(
             f"{entry.path}\0{entry.kind} {entry.mode:o} {entry.uid} {entry.gid}\0"
@@ -44,13 +54,14 @@ def catalogue(
         ),
         system=system,
         packages=tuple(packages[ref] for ref in sorted(packages)),
-        models=tuple(_models(files.values(), contents, packages, read_cards(index))),
+        models=tuple(_models(files.values(), contents, packages, cards)),
         stray=pack(file for file in files.values() if _is_stray(file)),
         accounted=pack(file for file in files.values() if not _is_stray(file)),
     )
 
 
 def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, FileContent]:
+    """Return what an earlier inventory knows about the content of each file that is not in `changed`."""
     sightings = {
         path: Sighting(model.format, model.pickle, model.risk, frozenset(model.imports), model.reason)
         for model in previous.models
@@ -64,6 +75,7 @@ def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, FileCo
 
 
 def _file(entry: TreeEntry, contents: Mapping[str, FileContent], ownership: Ownership) -> File:
+    """Describe one entry. It is modified if it is not what its owner's record says."""
     owner, recorded = ownership.owners.get(entry.path), ownership.recorded.get(entry.path)
     if entry.kind != "file":
         return File(
@@ -81,10 +93,12 @@ def _file(entry: TreeEntry, contents: Mapping[str, FileContent], ownership: Owne
 
 
 def _is_stray(file: File) -> bool:
+    """Return whether no package vouches for a file: it is unowned or modified, or its content is unknown."""
     return file.owner is None or file.modified or not file.content
 
 
 def _packages(packages: Mapping[str, Package], files: Iterable[File]) -> Iterator[Package]:
+    """Complete each package with the digest, the count and the state of the files that it owns."""
     owned = defaultdict(list)
     for file in files:
         owned[file.owner].append(file)
@@ -105,6 +119,7 @@ def _models(
     packages: Mapping[str, Package],
     cards: Mapping[str, ModelCard],
 ) -> Iterator[Model]:
+    """Yield a model for each distinct model file, with the paths of all its copies and the nearest model card."""
     copies: dict[tuple[str, Sighting], list[File]] = defaultdict(list)
     for file in files:
         if file.kind == "file" and file.content and (sighting := contents[file.path].model):

@@ -1,63 +1,66 @@
-"""Decides which package each file belongs to, where several record the same one."""
+"""Running the cataloguers, and deciding which package owns each file when several record it."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import replace
-from posixpath import dirname
 
-from envbuild_attest.scan.cataloguers import debian, nix, npm, python, system
-from envbuild_attest.scan.cataloguers.records import Found
+from envbuild_attest.scan.cataloguers.records import Cataloguer, FoundPackage
+from envbuild_attest.scan.cataloguers.system import guest_agent
+from envbuild_attest.scan.cataloguers.table import CATALOGUERS
 from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package, System
 
-_BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+?)\.[a-z]+-?\d+(?:\.opt-\d)?\.pyc", re.DOTALL)
-_PYTHON_SITE = re.compile(r"/(?:dist|site)-packages(?:/[^/]+)?\Z")
+_BASE_SYSTEM = "deb"
 
 
 class Ownership:
-    """A package whose own record belongs to another package is a vendored copy, and owns no files itself."""
+    """The packages of a tree, and the owner of each file.
 
-    def __init__(self, index: TreeIndex, found_system: System | None) -> None:
+    The first package to claim a file owns it. The guest agent claims first, then the packages of system-level
+    cataloguers, then all others from the shallowest to the deepest. If one of those others has its own record in a file
+    that is already owned, it is a vendored copy inside that owner, and it owns no files itself.
+    """
+
+    def __init__(self, index: TreeIndex, system: System | None) -> None:
         self.packages: dict[str, Package] = {}
+        """Every package, by its `ref`."""
         self.owners: dict[str, str] = {}
-        """A package's `ref` for each owned path."""
+        """The `ref` of the owner of each owned path."""
         self.recorded: dict[str, str] = {}
-        """The hash that its owner records, for each path that has one."""
+        """The hash that the owner records, for each path that has one."""
 
-        for found in _system_packages(index, found_system):
+        for found in guest_agent(index):
             self._claim(found)
-        for found in sorted([*python.catalogue(index), *npm.catalogue(index)], key=_depth):
+        nestable: list[tuple[FoundPackage, Cataloguer]] = []
+        for cataloguer in CATALOGUERS:
+            for found in cataloguer.packages(index, system):
+                if cataloguer.system_level:
+                    self._claim(found)
+                else:
+                    nestable.append((found, cataloguer))
+        for found, cataloguer in sorted(nestable, key=lambda pair: pair[0].package.location.count("/")):
             if carrier := self.owners.get(found.package.location):
-                self._nest(found.package, self.packages[carrier])
+                self._nest(found.package, self.packages[carrier], cataloguer)
             else:
                 self._claim(found)
-        for path in index.paths:
-            match = path.endswith(".pyc") and _BYTECODE.fullmatch(path)
-            if match and (owner := self.owners.get(f"{match[1]}/{match[2]}.py")):
-                self.owners.setdefault(path, owner)
+        for cataloguer in CATALOGUERS:
+            for path, source in cataloguer.generated_files(index):
+                if owner := self.owners.get(source):
+                    self.owners.setdefault(path, owner)
 
-    def _claim(self, found: Found) -> None:
+    def _claim(self, found: FoundPackage) -> None:
+        """Add a package, as the owner of those of its files that have no owner yet."""
         ref = found.package.ref
         self.packages[ref] = found.package
         for path, recorded in found.files.items():
             if self.owners.setdefault(path, ref) is ref and recorded:
                 self.recorded[path] = recorded
 
-    def _nest(self, package: Package, carrier: Package) -> None:
-        """What Debian installs as a Python or npm package is the Debian package itself, under another name."""
-        if carrier.ecosystem == "deb" and (
-            package.ecosystem == "npm" or _PYTHON_SITE.search(dirname(package.location))
-        ):
+    def _nest(self, package: Package, carrier: Package, cataloguer: Cataloguer) -> None:
+        """Add a package whose files belong to `carrier`.
+
+        Debian, the base system, repackages other ecosystems' packages. Such a package is the Debian package under
+        another name, so it is not listed a second time.
+        """
+        if carrier.ecosystem == _BASE_SYSTEM and cataloguer.is_repackaged(package):
             self.packages[carrier.ref] = replace(carrier, provides=tuple(sorted({*carrier.provides, package.purl})))
         else:
             self.packages[package.ref] = replace(package, parent=carrier.ref)
-
-
-def _system_packages(index: TreeIndex, found_system: System | None) -> Iterator[Found]:
-    yield from system.guest_agent(index)
-    yield from nix.catalogue(index)
-    yield from debian.catalogue(index, found_system)
-
-
-def _depth(found: Found) -> int:
-    return found.package.location.count("/")

@@ -1,4 +1,7 @@
-"""One build in one Nix store: evaluate the library, provide the downloads, realise, and copy the result out."""
+"""The steps of one build in one Nix store.
+
+In order: `prepare_store`, `evaluate`, `provide_downloads`, `NixStore.realise` and `stage`.
+"""
 
 import json
 import os
@@ -7,14 +10,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_builder.build.errors import BuildError
-from envbuild_builder.build.nix_store import Nix
-from envbuild_builder.build.seed import write_seed
-from envbuild_builder.build.sources import EXPORTED_DOWNLOADS, LIBRARY, Sources
-from envbuild_builder.ecosystems.debian.resolver import SEED_PACKAGE
+from envbuild_builder.build.sources import Sources, spec_for_nix
+from envbuild_builder.ecosystems.debian.seed import find_seed, write_seed
+from envbuild_builder.ecosystems.entries import Artifact
+from envbuild_builder.ecosystems.protocol import StorePreparation
+from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.fetch.downloads import cached_path
-from envbuild_builder.lock.file import Artifact
-from envbuild_builder.spec.loading import Spec
+from envbuild_builder.nix_store.client import NixStore
+from envbuild_builder.nix_store.errors import BuildError
+from envbuild_builder.paths import EXPORTED_DOWNLOADS, LIBRARY
+from envbuild_builder.spec.model import Spec
 from envbuild_core import __version__
 from envbuild_core.home import Home
 from envbuild_core.image.folder import describe
@@ -22,47 +27,62 @@ from envbuild_core.image.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, V
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
+    """The store paths of a build that has been evaluated."""
+
     derivation: str
     output: str
+    """The store path that the derivation builds."""
     downloads: Mapping[str, str]
-    """The store path of each download by its SHA-256, and of the `seed`."""
+    """The store path of each download by its SHA-256, and that of the seed under the key `seed`."""
 
 
-def evaluate(nix: Nix, sources: Sources, packages: Mapping[str, list[str]], variant: str | None) -> Plan:
-    """Write the derivations. `packages` gives the store paths of each Nix package."""
-    spec = sources.spec
+def prepare_store(nix: NixStore, sources: Sources, *, trust_cache: bool) -> StorePreparation:
+    """Let each ecosystem of the lock put into the store what it needs apart from downloads, and join the results."""
+    results = [
+        ECOSYSTEMS[name].prepare_store(nix, sources.spec, section, trust_cache=trust_cache)
+        for name, section in sources.lock.sections.items()
+    ]
+    return StorePreparation(
+        arguments={name: value for result in results for name, value in result.arguments.items()},
+        paths=tuple(path for result in results for path in result.paths),
+        from_cache=any(result.from_cache for result in results),
+    )
+
+
+def evaluate(nix: NixStore, sources: Sources, prepared: StorePreparation, variant: str | None) -> BuildPlan:
+    """Evaluate the Nix library, which writes the image's derivations to the store and builds nothing.
+
+    Any `variant` but None gives the same image from derivations that no binary cache has.
+    """
     request = {
+        **prepared.arguments,
         "lock": sources.lock.to_json(),
-        "spec": {
-            "setup": spec.setup,
-            "env": dict(spec.env),
-            "files": dict(spec.files),
-            "debian": {"documentation": spec.debian.documentation},
-        },
-        "root": str(spec.folder.resolve()),
+        "spec": spec_for_nix(sources.spec),
+        "root": str(sources.spec.folder.resolve()),
         "guest": str(sources.guest.resolve()),
         "version": __version__,
-        "nixPackages": [{"flake": flake, "outputs": outputs} for flake, outputs in packages.items()],
         "variant": variant,
     }
     file = nix.scratch / "request.json"
     file.write_bytes(json.dumps(request, ensure_ascii=False).encode(errors="surrogateescape"))
     options = ("--eval", "--strict", "--json", "--read-write-mode", "--option", "substitute", "false")
-    return Plan(
+    return BuildPlan(
         **json.loads(nix.run("nix-instantiate", *options, LIBRARY / "driver.nix", "--argstr", "requestFile", file))
     )
 
 
-def provide_downloads(nix: Nix, plan: Plan, sources: Sources, home: Home) -> None:
-    """Put into the store the downloads that it lacks, so that Nix itself needs no mirror and no credential."""
+def provide_downloads(nix: NixStore, plan: BuildPlan, sources: Sources, home: Home) -> None:
+    """Add to the store the downloads that it lacks, so that Nix itself needs no mirror and no credential.
+
+    That includes the seed, the program that unpacks the build's tools. The tools are Debian packages, so this is the
+    one place where a build deals with the base system by name.
+    """
     spec, lock = sources.spec, sources.lock
     missing = nix.missing(plan.downloads.values())
     if not missing:
         return
-    seed = next(
-        item for item in lock.artifacts() if item.name == SEED_PACKAGE and "tools" in item.details.get("roles", ())
-    )
+    seed = find_seed(lock.artifacts())
     wanted = [item for item in lock.artifacts() if plan.downloads[item.sha256] in missing]
     files = downloaded([seed, *wanted], spec, home)
     added = nix.each("--add-fixed", "sha256", paths=sorted({files[item.sha256] for item in wanted}))
@@ -73,11 +93,12 @@ def provide_downloads(nix: Nix, plan: Plan, sources: Sources, home: Home) -> Non
             files[item.sha256].unlink(missing_ok=True)
             raise BuildError(f"the cached download of {item.name} was damaged, and is removed", hint="run this again")
     if missing.difference(added):
-        raise BuildError(f"the `seed` in {spec.lock_path} is not that of its busybox", hint="`envbuild lock --upgrade`")
+        problem = f"the `seed` in {spec.lock_path} is not the hash of the busybox that the lock pins"
+        raise BuildError(problem, hint="run `envbuild lock --upgrade`")
 
 
 def downloaded(artifacts: list[Artifact], spec: Spec, home: Home) -> dict[str, Path]:
-    """The files of `artifacts`: from the cache, from exported sources beside the spec, or else from a mirror."""
+    """Return the file of each artifact by its SHA-256: from the cache, from exported sources, or from a mirror."""
     from envbuild_builder.fetch import fetcher
 
     for item in artifacts:
@@ -87,22 +108,22 @@ def downloaded(artifacts: list[Artifact], spec: Spec, home: Home) -> dict[str, P
     return fetcher.fetch_all(artifacts, home)
 
 
-def _steps(nix: Nix, derivation: str) -> list[str]:
-    """The outputs of the library's derivations that `derivation` rests on, its own included."""
+def _step_outputs(nix: NixStore, derivation: str) -> list[str]:
+    """Return the outputs of the library's build steps that `derivation` depends on, including its own."""
     needed = nix.each("--query", "--requisites", paths=[derivation])
     own = [path for path in needed if path.endswith(".drv") and "-envbuild-" in path and "-envbuild-seed" not in path]
     return nix.each("--query", "--outputs", paths=own)
 
 
-def built_here(nix: Nix, plan: Plan) -> bool:
-    """Whether this store built every step itself. A step that it no longer has may have come from anywhere."""
-    outputs = _steps(nix, plan.derivation)
+def built_here(nix: NixStore, plan: BuildPlan) -> bool:
+    """Return whether this store built every step itself. A step that it no longer has counts as built elsewhere."""
+    outputs = _step_outputs(nix, plan.derivation)
     known = nix.path_info(outputs)
     return all(known.get(output, {}).get("ultimate") for output in outputs)
 
 
-def stage(nix: Nix, plan: Plan, sources: Sources, folder: Path) -> str:
-    """Copy the result into the new `folder`, add the lock, the config and the manifest, and give the image digest."""
+def stage(nix: NixStore, plan: BuildPlan, sources: Sources, folder: Path) -> str:
+    """Copy the result into the new `folder`, add the lock, the config and the manifest, and return the digest."""
     spec, result = sources.spec, nix.real(plan.output)
     folder.mkdir()
     for name in (ROOTFS, VERITY, KERNEL, INITRD):
@@ -113,7 +134,7 @@ def stage(nix: Nix, plan: Plan, sources: Sources, folder: Path) -> str:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Where the file system can, the copy shares the original's blocks."""
+    """Copy a file. Where the file system allows it, the copy shares the original's blocks."""
     with source.open("rb") as reader, target.open("wb") as writer:
         try:
             while os.copy_file_range(reader.fileno(), writer.fileno(), 1 << 30):

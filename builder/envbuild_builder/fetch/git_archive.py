@@ -1,4 +1,4 @@
-"""One commit of a git repository as a tar file whose bytes depend on nothing but the commit."""
+"""Turning one commit of a git repository into a tar file whose bytes depend on nothing but the commit."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envbuild_builder.fetch.downloads import Download, save
-from envbuild_builder.lock.file import is_relative_path
+from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import redact
@@ -19,14 +19,17 @@ _SUBMODULE, _LINK, _EXECUTABLE = b"160000", b"120000", b"100755"
 
 
 def split_git_url(url: str) -> tuple[str, str]:
-    """The repository and the revision in pip's `git+https://host/repository@revision#…`."""
+    """Return the repository and the revision in an address such as `git+https://host/repository@revision#…`."""
     parts = urlsplit(url.removeprefix("git+"))
     path, _, revision = parts.path.partition("@")
     return f"{parts.scheme}://{parts.netloc}{path}", unquote(revision) or "HEAD"
 
 
 def archive_commit(url: str, revision: str, home: Home) -> tuple[str, Download]:
-    """The commit that `revision` names, and its files under `source/`. Nothing is checked out, so no filter runs."""
+    """Return the commit that `revision` names, and a cached tar file with its files under `source/`.
+
+    Nothing is checked out, so none of git's filters or hooks can run.
+    """
     if not shutil.which("git"):
         raise HostError(f"{redact(url)} needs git, which is not installed", hint="sudo apt-get install git")
     if revision.startswith(("-", "+")) or re.search(r"[:*\s]", revision):
@@ -40,6 +43,7 @@ def archive_commit(url: str, revision: str, home: Home) -> tuple[str, Download]:
 
 
 def _fetch(repository: Path, url: str, revision: str) -> str:
+    """Fetch `revision` and return its commit. A server that will not serve a commit by its hash is fetched whole."""
     fetch = ("fetch", "--quiet", "--no-recurse-submodules")
     try:
         try:
@@ -76,7 +80,7 @@ def _write_tar(repository: Path, commit: str, target: Path, url: str) -> None:
 
 
 def _git(repository: Path, *arguments: str, input: bytes = b"") -> bytes:
-    """With the user's own configuration, which holds their credentials, and no repository's but ours."""
+    """Run git on our own bare repository, with the user's configuration, since that holds their credentials."""
     inherited = ("GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
     environment = {key: value for key, value in os.environ.items() if key not in inherited}
     environment |= {"GIT_DIR": str(repository), "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}

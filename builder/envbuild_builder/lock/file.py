@@ -1,146 +1,85 @@
-"""The lock: every download of an image, by hash. It is JSON, since Nix reads it, with one artifact a line.
+"""Reading and writing the lock, which pins every download of an image by its hash.
 
-Each ecosystem has a section. No section holds a host or a credential: `fetch` finds the mirrors.
+The file is JSON, because Nix reads it, with one artifact on each line. It holds no host and no credential: whoever
+builds finds the mirrors in their own configuration.
 """
 
 import json
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envbuild_builder import ecosystems
-from envbuild_builder.spec.loading import Spec
+from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockSection
+from envbuild_builder.ecosystems.table import ECOSYSTEMS, RESOLVING_ORDER
+from envbuild_builder.spec.model import Spec
 from envbuild_core.digests import canonical_json, digest_bytes
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError, UnsupportedFormatError, check_format
-from envbuild_core.parsing.documents import member, parse_object
+from envbuild_core.parsing.documents import parse_object
 from envbuild_core.platform import PLATFORM
 from envbuild_core.text import read_text
 
 FORMAT = 1
-DIRECT_REGISTRIES = ("git", "url")
-"""Their artifacts come from an address in the user's own files, which the lock does not repeat."""
-
-_FIELDS = {"name": str, "version": str, "registry": str, "path": str, "size": int, "sha256": str}
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class StaleLockError(EnvbuildError):
-    """The lock is missing, or was made for another spec."""
-
-
-@dataclass(frozen=True)
-class Artifact:
-    """One download."""
-
-    name: str
-    version: str
-    registry: str
-    """The kind of mirror that has it: debian, debian_security, python, npm, huggingface, git or url."""
-    path: str
-    """Relative to that mirror, and not percent-encoded."""
-    size: int
-    sha256: str
-    """64 hex digits."""
-    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """What else its ecosystem records. In the file these keys sit beside the others."""
-    origin: str | None = field(default=None, compare=False, repr=False)
-    """Never stored: a direct artifact's address, or the date at which Debian's archive had it."""
-
-    @property
-    def filename(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    def to_json(self) -> dict[str, Any]:
-        named = {"name": self.name, "version": self.version, **dict(sorted(self.details.items()))}
-        return named | {"registry": self.registry, "path": self.path, "size": self.size, "sha256": self.sha256}
-
-    @classmethod
-    def parse(cls, value: object, what: str) -> "Artifact":
-        fields: dict[str, Any] = {key: member(value, key, kind, what) for key, kind in _FIELDS.items()}
-        assert isinstance(value, dict)
-        artifact = cls(**fields, details={key: item for key, item in value.items() if key not in _FIELDS})
-        if not _SHA256.fullmatch(artifact.sha256) or artifact.size < 0 or not is_relative_path(artifact.path):
-            raise MalformedError(f"{what} has an invalid path, size or hash for {artifact.name!r}")
-        return artifact
-
-
-@dataclass(frozen=True)
-class Section:
-    """What one resolver decided."""
-
-    artifacts: tuple[Artifact, ...] = ()
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """Any JSON. `date` (as 20260131T120000Z) says where Debian's snapshot archive has the artifacts."""
-    inputs: str = ""
-    """The digest of what it was resolved from. `locking` fills it in."""
-
-    def to_json(self) -> dict[str, Any]:
-        artifacts = [artifact.to_json() for artifact in self.artifacts]
-        return {"inputs": self.inputs, **dict(sorted(self.details.items())), "artifacts": artifacts}
-
-    @classmethod
-    def parse(cls, value: object, what: str) -> "Section":
-        listed, inputs = member(value, "artifacts", list, what), member(value, "inputs", str, what)
-        assert isinstance(value, dict)
-        details = {key: item for key, item in value.items() if key not in ("artifacts", "inputs")}
-        return cls(tuple(Artifact.parse(item, what) for item in listed), details, inputs)
+    """The lock is missing, or the spec has changed since it was made."""
 
 
 @dataclass(frozen=True)
 class Lock:
-    sections: Mapping[str, Section]
+    """The pins of one image."""
+
+    sections: Mapping[str, LockSection]
+    """A section for each ecosystem that the spec uses, by the ecosystem's name."""
 
     def artifacts(self) -> list[Artifact]:
-        """Every download, ready for `fetch_all`. Two of them may have the same hash."""
-        return [
-            replace(artifact, origin=str(section.details["date"])) if "date" in section.details else artifact
-            for section in self.sections.values()
-            for artifact in section.artifacts
-        ]
+        """Return every download, ready for `fetch_all`. Two of them may have the same hash."""
+        return [artifact for section in self.sections.values() for artifact in section.downloads()]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the lock as a JSON object, which is also how the Nix library receives it."""
         sections = {name: self.sections[name].to_json() for name in sorted(self.sections)}
         return {"format": FORMAT, "platform": PLATFORM.nix, **sections}
 
     def to_bytes(self) -> bytes:
-        """The one spelling of this lock, whatever an editor or git has done to its file."""
+        """Return the canonical form of the file, whatever an editor or git has done to its spacing and line ends."""
         return (_render(self.to_json(), 0) + "\n").encode()
 
     @property
     def digest(self) -> str:
+        """The digest of the canonical form."""
         return digest_bytes(self.to_bytes())
 
     @classmethod
     def parse(cls, data: bytes, what: str) -> "Lock":
+        """Return the lock that `data` holds. Errors call it `what`."""
         document = parse_object(data, what)
         check_format(what, document.pop("format", None), FORMAT)
         if (platform := document.pop("platform", None)) != PLATFORM.nix:
             raise UnsupportedFormatError(f"{what} is for {platform}, and this envbuild knows only {PLATFORM.nix}")
-        if unknown := sorted(document.keys() - set(ecosystems.NAMES)):
+        if unknown := sorted(document.keys() - ECOSYSTEMS.keys()):
             raise UnsupportedFormatError(f"{what} has the unknown section `{unknown[0]}`", hint="upgrade envbuild")
-        return cls({name: Section.parse(value, f"{what}: section `{name}`") for name, value in document.items()})
-
-
-def is_relative_path(path: str) -> bool:
-    """Whether `path` stays below the folder or address that it is joined to."""
-    return path.isprintable() and not {"", ".", ".."} & set(path.split("/"))
+        sections = {}
+        for name, value in document.items():
+            sections[name] = ECOSYSTEMS[name].section_type.parse(value, f"{what}: section `{name}`")
+        return cls(sections)
 
 
 def input_digests(spec: Spec) -> dict[str, str]:
-    """For each ecosystem that `spec` uses, the digest of all that it asks for."""
-    found = {name: ecosystems.load(name).inputs(spec) for name in ecosystems.NAMES}
+    """Return the digest of the inputs of each ecosystem that `spec` uses, in the order of resolving."""
+    found = {ecosystem.name: ecosystem.inputs(spec) for ecosystem in RESOLVING_ORDER}
     return {name: digest_bytes(canonical_json(inputs.value)) for name, inputs in found.items() if inputs}
 
 
 def input_files(spec: Spec) -> list[Path]:
-    """Every file that `from` names or includes."""
-    found = (ecosystems.load(name).inputs(spec) for name in ecosystems.NAMES)
+    """Return the project's files that the lock is resolved from: those that `from` names, and those they include."""
+    found = (ecosystem.inputs(spec) for ecosystem in RESOLVING_ORDER)
     return sorted({file for inputs in found if inputs for file in inputs.files})
 
 
 def read_lock(path: Path) -> Lock:
+    """Read a lock file without comparing it to a spec."""
     text = read_text(path)
     try:
         return Lock.parse(text.encode(), str(path))
@@ -150,7 +89,7 @@ def read_lock(path: Path) -> Lock:
 
 
 def read_fitting_lock(spec: Spec) -> Lock:
-    """The lock of `spec`, unless the spec or a file that it names has changed since."""
+    """Read the lock of `spec`, or raise `StaleLockError` if the spec or a file that it names has changed since."""
     hint = f"run `envbuild lock {spec.path}`"
     if not spec.lock_path.exists():
         raise StaleLockError(f"{spec.path} has no lock yet", hint=hint)
@@ -162,21 +101,24 @@ def read_fitting_lock(spec: Spec) -> Lock:
     return Lock({name: _with_origins(name, section, spec) for name, section in lock.sections.items()})
 
 
-def _with_origins(name: str, section: Section, spec: Spec) -> Section:
+def _with_origins(name: str, section: LockSection, spec: Spec) -> LockSection:
+    """Fill in the addresses of the artifacts that come from git or a URL, which only the project's files hold."""
     if not any(artifact.registry in DIRECT_REGISTRIES for artifact in section.artifacts):
         return section
-    inputs = ecosystems.load(name).inputs(spec)
+    inputs = ECOSYSTEMS[name].inputs(spec)
     origins = inputs.origins() if inputs else {}
     return replace(section, artifacts=tuple(replace(item, origin=origins.get(item.name)) for item in section.artifacts))
 
 
 def _render(value: object, depth: int) -> str:
-    """Tables and lists of tables are spread over lines, down to an artifact, so that one change is one line."""
+    """Write JSON with a line for each key of a section and each item of its lists, so that one change is one line."""
     if isinstance(value, dict) and value and depth < 2:
-        items, ends = [f"{json.dumps(key)}: {_render(item, depth + 1)}" for key, item in value.items()], "{}"
+        items = [f"{json.dumps(key)}: {_render(item, depth + 1)}" for key, item in value.items()]
+        opening, closing = "{", "}"
     elif isinstance(value, list) and value and depth == 2:
-        items, ends = [json.dumps(item, ensure_ascii=False) for item in value], "[]"
+        items = [json.dumps(item, ensure_ascii=False) for item in value]
+        opening, closing = "[", "]"
     else:
         return json.dumps(value, ensure_ascii=False)
     indent = "\n" + "  " * depth
-    return ends[0] + ",".join(f"{indent}  {item}" for item in items) + indent + ends[1]
+    return opening + ",".join(f"{indent}  {item}" for item in items) + indent + closing

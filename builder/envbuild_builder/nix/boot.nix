@@ -1,4 +1,4 @@
-# The uncompressed kernel, and the initrd that puts the root under dm-verity.
+# The uncompressed kernel, and the initrd that mounts the root through dm-verity. Both are made from Debian packages.
 { lib, guest, step, debs, debian, ... }:
 let
   kernel = step "kernel" ./scripts/kernel.sh { deb = builtins.head (debs "kernel"); after = debian.whileDpkgRuns; };

@@ -1,45 +1,56 @@
-# mkImage: a lock and its spec become the four files that boot, and the verity root that guards them.
+# mkImage: turns a lock and its spec into the four files that a guest boots from, and the root's dm-verity hash.
 #
-# The root is a stack of layers. A layer is a tar stream with no end marker, so that layers can be joined with `cat`,
+# The root is a stack of layers. A layer is a tar stream without its end marker, so layers can be joined with `cat`,
 # and a later entry replaces an earlier one. Text from the spec and the lock is only ever passed on as data.
-{
+arguments@{
   lock, # the lock, parsed
   spec, # the spec, in the shape of its TOML
   root, # the folder that the spec's paths are relative to
   guest, # the runtime's guest/ folder
-  version, # envbuild's
+  version, # envbuild's version
   mirrors ? { }, # base URLs by registry, for the downloads that the store lacks
   busybox ? null, # the path of any static busybox, needed only while the store lacks the seed
-  nixPackages ? [ ], # [ { flake = "reference"; outputs = [ package … ]; } ]
   variant ? null, # any text gives the same image from derivations that no binary cache has
+  ... # the arguments that ecosystems declare
 }:
 let
   lib = import ./lib.nix;
   downloads = import ./downloads.nix { inherit lib lock mirrors busybox; };
   toolbox = import ./toolbox.nix { inherit lib downloads variant; };
 
-  # What every part is given. To add an ecosystem, write a file that takes this and gives a `layers` list.
+  table = map
+    (file: { name = builtins.head (builtins.match "(.*)[.]nix" (baseNameOf file)); value = import file parts; })
+    (import ./ecosystems.nix);
+
+  # What each ecosystem, boot.nix and files.nix are given.
   parts = {
-    inherit lib lock spec root guest version nixPackages;
+    inherit lib lock spec root guest version arguments;
     inherit (downloads) download debs withRole;
     inherit (toolbox) step tools;
-    debian = import ./debian.nix parts;
-    python = import ./python.nix parts;
-    boot = import ./boot.nix parts;
-    files = import ./files.nix parts;
+    ecosystems = builtins.listToAttrs table;
+
+    # The base system. Steps of every kind run in its root or with its interpreter.
+    inherit (parts.ecosystems) debian;
+
+    # One of the lists, or one of the sets, that ecosystems.nix describes, joined over all the ecosystems.
+    allListed = name: builtins.concatMap (entry: entry.value.${name} or [ ]) table;
+    allMerged = name: builtins.foldl' (merged: entry: merged // entry.value.${name} or { }) { } table;
   };
-  inherit (parts) debian python boot files step;
+  inherit (parts) debian step allListed;
 
-  npm = if lock ? npm then import ./npm.nix parts else { layers = [ ]; };
+  boot = import ./boot.nix parts;
+  files = import ./files.nix parts;
 
+  # The inputs from which a step assembles the root.
   contents = {
     inherit (debian) interpreter;
-    inherit (files) placements;
     lower = debian.root;
-    layers = [ debian.root.layer ] ++ python.layers ++ npm.layers ++ files.layers;
+    layers = allListed "layers";
+    placements = allListed "placements" ++ files.placements;
     place = ./scripts/place.py;
   };
 
+  # The `setup` commands may change any file, so their result replaces all the layers and placements.
   afterSetup = {
     layers = [
       (step "setup" ./scripts/setup.sh (contents // {
@@ -53,11 +64,14 @@ let
   };
 
   rootfs = if spec.setup or [ ] == [ ] then contents else contents // afterSetup;
+
+  image = step "image" ./scripts/image.sh (rootfs // {
+    layers = rootfs.layers ++ [ files.reserved ];
+    inherit (boot) vmlinux initrd;
+  });
+
+  knownArguments = builtins.attrNames (builtins.functionArgs (import ./.)) ++ allListed "arguments";
+  unknownArguments = builtins.attrNames (removeAttrs arguments knownArguments);
 in
-step "image" ./scripts/image.sh (rootfs // {
-  layers = rootfs.layers ++ [ files.reserved ];
-  inherit (boot) vmlinux initrd;
-})
-// {
-  downloads = downloads.all;
-}
+if unknownArguments != [ ] then throw "mkImage has no argument '${builtins.head unknownArguments}'"
+else image // { downloads = downloads.all; }

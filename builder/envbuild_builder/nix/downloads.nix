@@ -1,4 +1,6 @@
 # Every download is a fixed-output derivation named by its hash, so a store that has the file needs no mirror.
+#
+# This file reads the lock's Debian section directly, because the build's own tools are Debian packages.
 { lib, lock, mirrors, busybox }:
 let
   quote = builtins.replaceStrings [ "%" " " "#" "?" "+" ] [ "%25" "%20" "%23" "%3F" "%2B" ];
@@ -17,9 +19,11 @@ let
       impureEnvVars = [ "http_proxy" "https_proxy" "all_proxy" "no_proxy" ];
     };
 
+  # The Debian artifacts that have a role, such as "base" or "tools".
   withRole = role: builtins.filter (artifact: builtins.elem role artifact.roles) lock.debian.artifacts;
 
-  # The busybox inside its locked package. The hash decides the result, whichever program takes it out.
+  # The seed: the static busybox from its locked package, which unpacks all other tools. Its hash is fixed, so the
+  # result is the same whichever program extracts it.
   seed = derivation {
     name = "envbuild-seed";
     inherit (lib) system;
@@ -38,5 +42,7 @@ in
 {
   inherit download seed withRole;
   debs = role: map download (withRole role);
+
+  # Everything that must be in the store before a build, by SHA-256, and the seed.
   all = { inherit seed; } // builtins.listToAttrs (map (each: { name = each.sha256; value = download each; }) artifacts);
 }

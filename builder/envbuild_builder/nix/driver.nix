@@ -1,11 +1,11 @@
-# How the command line calls the library: with one JSON file, and for the paths of what it must provide and realise.
+# The entry point for build/planning.py. It takes mkImage's arguments as one JSON file, and returns store paths: those
+# of the image's derivation and output, and those of the downloads that must be in the store before it is realised.
 { requestFile }:
 let
   request = builtins.fromJSON (builtins.readFile requestFile);
   image = import ./. (request // {
     root = /. + request.root;
     guest = /. + request.guest;
-    nixPackages = map (each: each // { outputs = map builtins.storePath each.outputs; }) request.nixPackages;
   });
 in
 {

@@ -1,46 +1,29 @@
-# What goes into the root as it is: models, the spec's files, Nix closures, and envbuild's own folder.
-{ lib, lock, spec, root, guest, version, nixPackages, step, download, withRole, debian, ... }:
+# The files that belong to no package: the spec's local files, and envbuild's own folder.
+{ lib, spec, root, guest, version, step, withRole, debian, allMerged, ... }:
 let
-  localModels = builtins.filter (model: model ? file) (spec.models or [ ]);
-  modelPath = model:
-    let path = model.path or "/models/";
-    in if lib.lastPart path == "" then path + lib.lastPart model.file else path;
-  local = spec.files or { } // builtins.listToAttrs (map (each: { name = modelPath each; value = each.file; }) localModels);
+  local = spec.files or { } // allMerged "files";
 
-  closure = step "nix-packages" ./scripts/closure.sh {
-    inherit (debian) interpreter;
-    packages = nixPackages;
-    exportReferencesGraph.closure = builtins.concatMap (package: package.outputs) nixPackages;
-    gather = ./scripts/closure.py;
-  };
-
+  # The kernel and the initrd are outside the root, so the scanner learns their Debian packages from this record.
   described = artifact: { package = artifact.name; inherit (artifact) version source source_version; };
-  meta = {
-    image = {
-      envbuild = version;
-      kernel = described (builtins.head (withRole "kernel"));
-      initrd = map described (withRole "initrd");
-      boot_release = { codename = "trixie"; version = "13"; };
-      inherit (debian) excluded;
-    };
-    models.models = lock.models.repositories or [ ];
+  image = {
+    envbuild = version;
+    kernel = described (builtins.head (withRole "kernel"));
+    initrd = map described (withRole "initrd");
+    boot_release = { codename = "trixie"; version = "13"; };
+    inherit (debian) excluded;
   };
+  records = allMerged "records" // { inherit image; };
 in
 {
-  placements =
-    map (artifact: { source = download artifact; inherit (artifact) target; }) (lock.models.artifacts or [ ])
-    ++ map
-      (target: { inherit target; source = lib.source "envbuild-files" (root + "/${local.${target}}"); })
-      (builtins.attrNames local);
+  placements = map
+    (target: { inherit target; source = lib.source "envbuild-files" (root + "/${local.${target}}"); })
+    (builtins.attrNames local);
 
-  layers = lib.optional (nixPackages != [ ]) "${closure}/layer.tar";
-
-  # /usr/lib/envbuild, which goes on last so that nothing can replace it.
-  reserved = step "guest" ./scripts/guest.sh {
+  # The layer with the guest agent and the scanner's records. It is stacked last, so that nothing can replace it.
+  reserved = step "guest" ./scripts/guest.sh (allMerged "guestInputs" // {
     inherit (debian) interpreter;
     agent = lib.source "envbuild-guest-files" (guest + "/root");
-    documents = builtins.mapAttrs (_: value: builtins.toJSON ({ format = 1; } // value)) meta;
-    nixDocument = lib.optional (nixPackages != [ ]) "${closure}/nix.json";
+    documents = builtins.mapAttrs (_: record: builtins.toJSON ({ format = 1; } // record)) records;
     compile = ./scripts/bytecode.py;
-  };
+  });
 }

@@ -1,4 +1,4 @@
-"""Running Nix: which store to use, with which settings, and its failures in plain words."""
+"""Running Nix's programs: on which store, with which settings, and with their progress and failures reported."""
 
 import ctypes
 import json
@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,49 +15,56 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from envbuild_builder.build.errors import explain, step_name
-from envbuild_builder.build.records import BUILD_LOCK
+from envbuild_builder.nix_store.errors import explain, step_name
+from envbuild_builder.paths import BUILD_LOCK
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
+from envbuild_core.platform import PLATFORM
 
 INSTALL_NIX = "sudo apt-get install nix-bin"
 
 _DAEMON_SOCKET = Path("/nix/var/nix/daemon-socket/socket")
 _DATABASE = Path("/nix/var/nix/db/db.sqlite")
 _PR_SET_PDEATHSIG = 1
-_BUILD_ACTIVITY, _LOG_LINE = 105, 101
+_BUILD_ACTIVITY, _LOG_LINE = 105, 101  # Event types in Nix's internal-json log.
 _KEPT_LOG_LINES = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def check_platform() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    """Raise `HostError` unless this host's platform can build images."""
+    if not PLATFORM.is_host():
         raise HostError(
-            f"building an image needs x86-64 Linux, and this is {platform.machine()} {platform.system()}",
+            f"building an image needs {PLATFORM.description}, and this is {platform.machine()} {platform.system()}",
             hint="build in CI and `envbuild pull` the image; `verify`, `sbom` and `scan` work here",
         )
 
 
 def private_store(home: Home) -> Path | None:
-    """The folder of envbuild's own store, or None where the system's is used."""
+    """Return the folder of envbuild's own Nix store, or None if the system's store is to be used."""
     choice = os.environ.get("ENVBUILD_NIX_STORE") or "auto"
     if choice not in ("auto", "private"):
         raise InputError(f"ENVBUILD_NIX_STORE must be auto or private, not {choice!r}")
-    # Any Nix command that root runs leaves a /nix behind, so for root only a daemon shows that it is set up.
+    # Any Nix command that root runs leaves a /nix behind, so for root only a daemon proves that Nix is set up.
     system = os.access(_DAEMON_SOCKET, os.W_OK) or (os.getuid() != 0 and os.access(_DATABASE, os.W_OK))
     return None if system and choice == "auto" else home.cache / "nix"
 
 
 @contextmanager
-def open_nix(home: Home) -> Iterator["Nix"]:
+def open_nix(home: Home) -> Iterator["NixStore"]:
+    """Open the Nix store that this user builds in. `gc` removes nothing from it until the block ends."""
     with locked(home.lock_file(BUILD_LOCK), shared=True), home.scratch() as scratch:
-        yield Nix(private_store(home), scratch)
+        yield NixStore(private_store(home), scratch)
 
 
-class Nix:
-    """One store. `scratch` takes the build folders, so that a crash leaves nothing where `gc` does not look."""
+class NixStore:
+    """A Nix store, and the means to run Nix's programs on it.
+
+    `store` is the folder of a private store, or None for the system's. Nix keeps its build folders in `scratch`, so
+    that `gc` finds whatever a crash leaves behind.
+    """
 
     def __init__(self, store: Path | None, scratch: Path) -> None:
         check_platform()
@@ -69,18 +75,22 @@ class Nix:
         self._options = ["--extra-experimental-features", "nix-command flakes", "--log-format", "internal-json"]
         if store:
             self._options += ["--store", str(store), "--option", "build-users-group", ""]
-        if store or os.access("/nix/store", os.W_OK):  # a daemon decides these for itself
+        if store or os.access("/nix/store", os.W_OK):  # Otherwise a daemon builds, and it decides these for itself.
             self._options += ["--option", "sandbox", "true", "--option", "sandbox-fallback", "false"]
 
     def real(self, path: str) -> Path:
-        """Where a store path is on this host."""
+        """Return where a store path is on this host. A private store is not at /nix."""
         return self.store / path.lstrip("/") if self.store else Path(path)
 
     def setting(self, name: str) -> Any:
+        """Return the value of one of Nix's settings, such as `sandbox`."""
         return self._settings[name]["value"]
 
     def run(self, program: str, *arguments: str | Path, stdin: Path | None = None, stdout: Path | None = None) -> str:
-        """A Nix program's output, unless that goes to the file `stdout`. It ends with this process at the latest."""
+        """Run one of Nix's programs and return its output, unless that goes to the file `stdout`.
+
+        The program is terminated if this process dies. A failure is raised as an error that names its cause.
+        """
         prctl, output = ctypes.CDLL(None).prctl, stdout or self.scratch / "nix-output"
         with (
             open(stdin or os.devnull, "rb") as reader,
@@ -98,42 +108,49 @@ class Nix:
         ):
             assert process.stderr
             try:
-                self._report = _Report(process.stderr)
+                self._log = _NixLog(process.stderr)
             except BaseException:
                 process.terminate()
                 raise
         if process.returncode:
-            errors = self._report.errors or [f"{program} ended with status {process.returncode}"]
-            raise explain(errors, self._report.logs, self.store or Path("/nix"))
+            errors = self._log.errors or [f"{program} ended with status {process.returncode}"]
+            raise explain(errors, self._log.logs, self.store or Path("/nix"))
         return "" if stdout else output.read_text(encoding="utf-8", errors="surrogateescape")
 
     def realise(self, derivation: str, *, use_caches: bool, public_cache: bool = False) -> None:
-        """Build on every core. Nix's public cache never has the library's steps, so it is not asked for those."""
+        """Build or substitute a derivation, on every core, and keep the result for as long as `scratch` exists.
+
+        Without `use_caches`, no binary cache or remote builder is used. Nix's public cache never has envbuild's own
+        steps, so it is asked only with `public_cache`.
+        """
         options = ["--max-jobs", "auto"] if self.setting("max-jobs") == 1 else []
         public = [] if public_cache else [url.rstrip("/") for url in self._settings["substituters"]["defaultValue"]]
         caches = [url for url in self.setting("substituters") if url.rstrip("/") not in public]
         if not use_caches:
             options += ["--builders", "", "--option", "substitute", "false"]
-            options += ["--max-jobs", "auto"] if self.setting("max-jobs") == 0 else []
+            if self.setting("max-jobs") == 0:  # The user builds only remotely, which is not allowed here.
+                options += ["--max-jobs", "auto"]
         elif caches != self.setting("substituters"):
             options += ["--option", "substituters", " ".join(caches)]
         root = self.scratch / f"root-{os.urandom(4).hex()}"
         self.run("nix-store", "--realise", derivation, "--add-root", root, "--indirect", *options)
 
     def would_substitute(self, derivation: str) -> bool:
+        """Return whether realising a derivation would take anything from a binary cache."""
         self.run("nix-store", "--realise", "--dry-run", derivation)
-        return any("will be fetched" in note for note in self._report.notes)
+        return any("will be fetched" in note for note in self._log.notes)
 
     def missing(self, paths: Iterable[str]) -> set[str]:
+        """Return those of `paths` that the store does not have."""
         return set(self.each("--check-validity", "--print-invalid", paths=list(paths)))
 
     def each(self, *operation: str, paths: Sequence[str | Path]) -> list[str]:
-        """The lines that `nix-store` prints for any number of paths."""
+        """Run a `nix-store` operation on `paths`, in batches that fit a command line, and return the lines printed."""
         batches = (paths[start : start + 1000] for start in range(0, len(paths), 1000))
         return [line for batch in batches for line in self.run("nix-store", *operation, *batch).splitlines()]
 
     def path_info(self, paths: Sequence[str], *options: str) -> dict[str, dict[str, Any]]:
-        """What the store records of those of `paths` that it has."""
+        """Return what the store records about each of `paths` that it has."""
         present = sorted(set(paths) - self.missing(paths))
         found = json.loads(self.run("nix", "path-info", "--offline", "--json", *options, *present)) if present else {}
         return found if isinstance(found, dict) else {info["path"]: info for info in found}  # a list before Nix 2.19
@@ -144,28 +161,28 @@ class Nix:
         return settings
 
 
-class _Report:
-    """What a Nix program says as it runs. Progress is shown, and the rest is kept in case it fails."""
+class _NixLog:
+    """The log of one Nix program, read as it runs. Progress is shown, and the rest is kept to explain a failure."""
 
     def __init__(self, stream: Iterable[bytes]) -> None:
         self.errors: list[str] = []
         self.notes: list[str] = []
         self.logs: dict[str, deque[str]] = {}
-        """The end of each derivation's log."""
+        """The last lines of each derivation's log."""
         self._building: dict[int, str] = {}
         for raw in stream:
             line = raw.decode(errors="replace").rstrip()
             try:
                 self._take(json.loads(line.removeprefix("@nix ")))
             except (ValueError, TypeError, KeyError):
-                self.errors.append(_plain(line))
+                self.errors.append(_without_colour(line))
 
     def _take(self, event: dict[str, Any]) -> None:
         action = event["action"]
         if action == "msg":
-            (self.notes if event["level"] else self.errors).append(_plain(event["msg"]))
+            (self.notes if event["level"] else self.errors).append(_without_colour(event["msg"]))
         elif action == "result" and event["type"] == _LOG_LINE and event["id"] in self._building:
-            self.logs[self._building[event["id"]]].append(_plain(event["fields"][0]))
+            self.logs[self._building[event["id"]]].append(_without_colour(event["fields"][0]))
         elif action == "start" and event["type"] == _BUILD_ACTIVITY:
             self._building[event["id"]] = event["fields"][0]
             self.logs[event["fields"][0]] = deque(maxlen=_KEPT_LOG_LINES)
@@ -177,5 +194,5 @@ class _Report:
         progress.detail(", ".join(map(step_name, self._building.values())))
 
 
-def _plain(text: str) -> str:
+def _without_colour(text: str) -> str:
     return _COLOUR.sub("", text).expandtabs()

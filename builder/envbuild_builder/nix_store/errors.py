@@ -1,4 +1,4 @@
-"""Nix's failures, turned into one error that names the cause."""
+"""Turning the output of a failed Nix program into one error that names the cause."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ NAMESPACE_FIX = f"allow unprivileged user namespaces: on Ubuntu `{UBUNTU_FIX}`; 
 
 _SHOWN_LOG_LINES = 20
 _OWN_PREFIX = "envbuild: "
-_FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full|lack of free disk space")
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full|lack of free disk space")
 _NO_NAMESPACES = re.compile(
     r"bwrap: .*(namespace|uid map|Operation not permitted|Permission denied)|kernel namespaces|cloning builder process"
     r"|unable to (start build process|fork)|(setting up|in) a private mount|/proc/\w+/(uid_map|setgroups)"
@@ -24,15 +24,20 @@ class BuildError(EnvbuildError):
 
 
 def step_name(derivation: str) -> str:
+    """Return the name of the build step, such as `debian-base`, that a derivation's path stands for."""
     return derivation.rpartition("/")[2].partition("-")[2].removeprefix("envbuild-").removesuffix(".drv")
 
 
 def explain(errors: Sequence[str], logs: Mapping[str, Sequence[str]], store: Path) -> EnvbuildError:
-    """`errors` are Nix's own messages, and `logs` the last lines that each derivation printed."""
+    """Return the error to raise for a failed Nix program.
+
+    `errors` are Nix's own messages, and `logs` has the last lines that each derivation printed. A step reports its own
+    error as a line that starts with `envbuild: `.
+    """
     failed = next((name for error in errors for name in logs if name in error.partition("\n")[0]), None)
     log = list(logs[failed]) if failed else []
     text = "\n".join([*errors, *log])
-    if _FULL.search(text):
+    if _DISK_FULL.search(text):
         return HostError(
             f"the disk is full: Nix ran out of space under {store}",
             hint="free some space, with `envbuild gc` for a start, and run this again",
@@ -49,5 +54,5 @@ def explain(errors: Sequence[str], logs: Mapping[str, Sequence[str]], store: Pat
 
 
 def _cause(error: str) -> str:
-    """A message without the trace and the source lines around it."""
+    """Return a message of Nix without the trace and the source lines around it."""
     return re.split(r"\n\s*(?:\n|at /|at «|… |\(use '--show-trace')", error.rpartition("error:")[2].strip())[0]

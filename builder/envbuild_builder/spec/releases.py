@@ -1,11 +1,15 @@
-"""The Debian releases that an image can be made of."""
+"""The Debian releases that an image can be made of.
+
+Debian is the base system of every image, so its release is a property of the whole spec: it decides which Python, C
+library and Node the other ecosystems must choose packages for.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Release:
-    """A Debian release, and the versions that it keeps for its whole life."""
+    """A Debian release, and the versions of the interpreters and the C library that it keeps for its whole life."""
 
     name: str
     number: int
@@ -13,10 +17,11 @@ class Release:
     glibc: tuple[int, int]
     node: str
     npm: int
-    """The newest major version that runs on that Node."""
+    """The newest major version of npm that runs on the release's Node."""
 
     @property
     def python(self) -> str:
+        """Python's major and minor version, such as `3.13`."""
         return self.python_full.rpartition(".")[0]
 
 

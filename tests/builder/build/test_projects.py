@@ -13,7 +13,7 @@ from support.workspaces import repository, write
 from uv import find_uv_bin
 
 from envbuild import Sandbox
-from envbuild_builder.build.seed import write_seed
+from envbuild_builder.ecosystems.debian.seed import write_seed
 from envbuild_builder.fetch.downloads import cached_path
 from envbuild_builder.lock.file import read_lock
 

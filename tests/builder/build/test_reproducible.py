@@ -15,7 +15,7 @@ from envbuild import build
 from envbuild_builder.build.records import all_records
 from envbuild_builder.fetch.downloads import cached_path, downloads_folder
 from envbuild_builder.lock.file import read_lock
-from envbuild_builder.spec.loading import load_spec
+from envbuild_builder.specfile.loading import load_spec
 from envbuild_core.digests import digest_file
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
@@ -51,7 +51,7 @@ def index(monkeypatch):
 
 @pytest.fixture
 def project(variant, index, in_workshop):
-    """Locked, with a wheel that has yet to be downloaded."""
+    """A locked project, one of whose wheels is not in the download cache."""
     envbuild("lock", cwd=(folder := variant(TABLES, FILES)))
     leaf = next(each for each in read_lock(folder / "envbuild.lock").artifacts() if each.name == "leaf")
     cached_path(leaf.sha256, in_workshop).unlink()
@@ -59,7 +59,7 @@ def project(variant, index, in_workshop):
 
 
 def test_an_export_rebuilds_offline_in_another_store_folder_umask_time_zone_and_locale(project, index, tmp_path):
-    """The first mirror has lost the wheel by the first build, and the second build's store shares equal files."""
+    """The first build must fall back to a second mirror, and the second build's store hard-links equal files."""
     with PythonIndex().running() as moved_on:
         moved_on.wheel("leaf", "2.0")
         digest = envbuild("build", cwd=project, env={"ENVBUILD_MIRROR_PYTHON": f"{moved_on.url} {index.url}"}).stdout

@@ -1,4 +1,4 @@
-"""A spec as the reference to an image, after the spec has changed or another project has taken its name."""
+"""Naming an image by its spec, after the spec has changed or another project has taken the image's name."""
 
 import pytest
 from support.commands import envbuild

@@ -15,7 +15,7 @@ SPEC = '[[models]]\nhuggingface = "team/model"\ninclude = ["*.json", "*.onnx"]\n
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def hub(monkeypatch, no_user_mirrors):
     with Hub().running() as hub:
         hub.authorization = "Bearer hf_secret"
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
@@ -27,11 +27,11 @@ def test_a_repository_is_pinned_to_a_commit_with_a_hash_for_each_file(project, h
     commit = hub.commit(FILES)
     project.write(SPEC).resolve("models")
     artifacts = project.section.artifacts
-    assert {each.details["target"]: (each.version, each.sha256) for each in artifacts} == {
+    assert {each.target: (each.version, each.sha256) for each in artifacts} == {
         f"/models/m/{path}": (commit, hashlib.sha256(FILES[path]).hexdigest()) for path in FILES if path != "README.md"
     }
-    (card,) = project.section.details["repositories"]
-    assert (card["license"], card["task"]) == ("mit", "fill-mask")
+    (card,) = project.section.repositories
+    assert (card.license, card.task) == ("mit", "fill-mask")
     assert not any(request.path.endswith(".onnx") for request in hub.server.requests)
     assert {path.read_bytes() for path in fetch_all(artifacts, home).values()} == {b"{}", b"weights"}
 

@@ -22,7 +22,7 @@ def _packages(registry):
 
 
 def places(project):
-    return {target: f"{a.name}@{a.version}" for a in project.section.artifacts for target in a.details["targets"]}
+    return {target: f"{a.name}@{a.version}" for a in project.section.artifacts for target in a.targets}
 
 
 LAID_OUT = {
@@ -37,7 +37,7 @@ LAID_OUT = {
 def test_scoped_aliased_nested_and_optional_packages(project):
     project.write('[npm]\npackages = ["@team/top", "leaf@2", "old@npm:leaf@1"]').resolve("npm")
     assert places(project) == LAID_OUT
-    assert project.section.details["debian_packages"] == ["nodejs"]
+    assert project.section.debian_packages == ("nodejs",)
     assert "127.0.0.1" not in json.dumps(project.section.to_json())
 
 
@@ -66,7 +66,7 @@ def test_no_script_runs_and_the_projects_npmrc_is_not_obeyed(project, registry, 
     manifest = {"dependencies": {"allowed": "1", "denied": "1"}, "scripts": scripts}
     files = {"package.json": json.dumps(manifest), ".npmrc": f"registry={registry.url}/elsewhere\n"}
     project.write('[npm]\nfrom = "package.json"\nallow_scripts = ["allowed"]', files).resolve("npm")
-    assert [each.name for each in project.section.artifacts if each.details.get("scripts")] == ["allowed"]
+    assert [each.name for each in project.section.artifacts if each.scripts] == ["allowed"]
     assert not (tmp_path / "marker").exists()
 
 

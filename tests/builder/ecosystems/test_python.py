@@ -136,7 +136,7 @@ def test_locking_runs_no_code_of_a_package_or_a_project(project, index, tmp_path
     files = {"setup.py": setup % ("mine", "legacy"), "uv.toml": "not even TOML", "pip.conf": "[global]\nno-index = 1"}
     assert project.write('[python]\nfrom = "setup.py"', files).resolve() == {"legacy": "1.0", "leaf": "2.0"}
     tools = sorted(project.artifact(name).sha256 for name in ("setuptools", "wheel"))
-    assert project.artifact("legacy").details["build_requires"] == tools
+    assert project.artifact("legacy").build_requires == tuple(tools)
     assert not (tmp_path / "marker").exists()
 
 
@@ -147,7 +147,7 @@ def test_a_git_branch_is_pinned_to_its_commit(project, tmp_path):
     assert project.resolve() == {"branchy": "1.0", "leaf": "2.0"}
     git(origin, "commit", "--allow-empty", "--message=Second")
     project.resolve()
-    assert project.artifact("branchy").details["commit"] == first
+    assert project.artifact("branchy").commit == first
     assert str(origin) not in json.dumps(project.section.to_json())
     project.resolve(upgrade=["branchy"])
-    assert project.artifact("branchy").details["commit"] == git(origin, "rev-parse", "HEAD").strip()
+    assert project.artifact("branchy").commit == git(origin, "rev-parse", "HEAD").strip()

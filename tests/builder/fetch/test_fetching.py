@@ -1,4 +1,4 @@
-"""Downloads: mirrors that fail, move on, want a password, or sit behind a company's proxy and authority."""
+"""Downloads from mirrors that fail, drop a version, want a password, or use a company's proxy and certificates."""
 
 import json
 
@@ -9,10 +9,11 @@ from support.servers.proxy import company_proxy
 from support.servers.registry import Reply
 
 from envbuild import EnvbuildError
+from envbuild_builder.ecosystems.debian.entries import DebianArtifact, DebianSection
 from envbuild_builder.fetch import transfer
 from envbuild_builder.fetch.downloads import downloads_folder
 from envbuild_builder.fetch.fetcher import fetch_all
-from envbuild_builder.lock.file import Artifact, Lock, Section
+from envbuild_builder.lock.file import Lock
 from envbuild_core.digests import digest_bytes, hex_of
 from envbuild_core.files import remove_tree
 from envbuild_core.net.endpoints import basic
@@ -117,8 +118,10 @@ def test_a_private_index_that_is_down_does_not_let_a_public_package_take_its_pla
 def test_debians_snapshot_archive_comes_last_and_is_asked_for_the_locks_date(index, home, monkeypatch):
     index.files["/archive/debian/20260131T120000Z/pool/main/h/hello_1+b1.deb"] = b"package"
     sha256 = hex_of(digest_bytes(b"package"))
-    artifact = Artifact("hello", "1+b1", "debian", "pool/main/h/hello_1+b1.deb", 7, sha256)
-    (dated,) = Lock({"debian": Section((artifact,), {"date": "20260131T120000Z"})}).artifacts()
+    file = {"registry": "debian", "path": "pool/main/h/hello_1+b1.deb", "size": 7, "sha256": sha256}
+    artifact = DebianArtifact(name="hello", version="1+b1", source="hello", source_version="1", **file)
+    section = DebianSection(artifacts=(artifact,), release="trixie", date="20260131T120000Z", seed="")
+    (dated,) = Lock({"debian": section}).artifacts()
     monkeypatch.setenv("ENVBUILD_MIRROR_DEBIAN", f"{index.server.url}/debian")
     monkeypatch.setenv("ENVBUILD_MIRROR_DEBIAN_SNAPSHOT", f"{index.server.url}/archive")
     assert fetched(dated, home) == sha256

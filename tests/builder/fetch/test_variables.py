@@ -12,7 +12,7 @@ from envbuild_builder.fetch.variables import expand_variables
 
 
 @pytest.fixture(autouse=True)
-def _token(monkeypatch):
+def _token(monkeypatch, no_user_mirrors):
     monkeypatch.setenv("TOKEN", "hunter2")
 
 

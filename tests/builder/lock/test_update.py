@@ -1,4 +1,4 @@
-"""`envbuild lock` with the real apt, and a build's demands on the lock."""
+"""`envbuild lock` with the real apt, and the commands that refuse a stale lock."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Reading a spec, and a first one from `envbuild init`."""
+"""Finding and reading a spec, and the JSON Schema that is generated from its keys."""
 
 import codecs
 import json
@@ -11,9 +11,9 @@ from support.samples.images import write_tree
 
 from envbuild import InputError
 from envbuild_builder.lock.file import input_digests
-from envbuild_builder.spec.loading import KEYS, find_specs, load_spec
 from envbuild_builder.spec.releases import RELEASES
-from envbuild_builder.spec.starter import write_starter
+from envbuild_builder.specfile.loading import KEYS, find_specs, load_spec
+from envbuild_builder.specfile.schema import render_schema
 
 SCHEMA = json.loads((ROOT / "docs/envbuild.schema.json").read_text())
 MISTAKES = [
@@ -73,6 +73,10 @@ def test_the_schema_has_the_loaders_keys_and_takes_the_examples():
         assert load_spec(example).name == example.stem
 
 
+def test_the_committed_schema_is_the_generated_one():
+    assert (ROOT / "docs/envbuild.schema.json").read_text() == render_schema(), "run `./dev schema`"
+
+
 SAVED_AS = {
     "a byte-order mark": lambda text: codecs.BOM_UTF8 + text.encode(),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
@@ -98,8 +102,8 @@ def test_files_mean_the_same_however_they_were_saved(tmp_path, save):
 
 
 def test_a_python_version_picks_its_release(project):
-    assert project.write('[python]\nversion = "3.11"').spec.debian.release.name == "bookworm"
-    assert project.write("").spec.debian.release.name == "trixie"
+    assert project.write('[python]\nversion = "3.11"').spec.release.name == "bookworm"
+    assert project.write("").spec.release.name == "trixie"
 
 
 def test_without_a_spec_every_one_in_envs_is_meant(tmp_path, monkeypatch):
@@ -110,26 +114,3 @@ def test_without_a_spec_every_one_in_envs_is_meant(tmp_path, monkeypatch):
     assert list(map(str, find_specs(None))) == ["envs/a.toml", "envs/b.toml"]
     write_tree(tmp_path, {"envbuild.toml": ""})
     assert list(map(str, find_specs(None))) == ["envbuild.toml"]
-
-
-@pytest.mark.parametrize(
-    ("files", "python", "npm"),
-    [
-        ({"uv.lock": "", "pyproject.toml": "[project]\ndependencies = []"}, "uv.lock", None),
-        ({"pyproject.toml": "[project]\ndependencies = []", "package.json": "{}"}, "pyproject.toml", "package.json"),
-        ({"pyproject.toml": "[tool.ruff]", "requirements.txt": ""}, "requirements.txt", None),
-        ({"requirements.txt": "", "requirements-dev.txt": "-r requirements.txt"}, "requirements-dev.txt", None),
-        ({"package.json": "{}", "package-lock.json": "{}"}, None, "package-lock.json"),
-    ],
-)
-def test_init_takes_packages_from_what_the_folder_holds(tmp_path, files, python, npm):
-    spec = load_spec(write_starter(write_tree(tmp_path / "Café Project", files)).path)
-    assert spec.name == "cafe-project"
-    assert [table and table.source.name for table in (spec.python, spec.npm)] == [python, npm]
-
-
-def test_init_follows_the_projects_python_and_never_replaces_a_spec(tmp_path):
-    write_tree(tmp_path, {"pyproject.toml": '[project]\nrequires-python = "<3.12"\ndependencies = []'})
-    envbuild("init", cwd=tmp_path)
-    assert load_spec(tmp_path / "envbuild.toml").debian.release.python == "3.11"
-    assert "exists already" in envbuild("init", cwd=tmp_path, status=2).stderr

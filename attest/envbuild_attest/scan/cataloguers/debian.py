@@ -1,11 +1,11 @@
-"""Debian's packages, from dpkg's database."""
+"""The cataloguer of Debian packages, which reads dpkg's database."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from envbuild_attest.scan.cataloguers.licenses import license_names
-from envbuild_attest.scan.cataloguers.records import Found, is_word, line, purl, stanzas
+from envbuild_attest.scan.cataloguers.records import Cataloguer, FoundPackage, is_word, line, purl, stanzas
 from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import Package, System
 
@@ -20,7 +20,8 @@ _LICENSE_JOINT = re.compile(r",? (?:or|and|and/or) |, ")
 _COMMON_LICENSE = re.compile(r"/usr/share/common-licenses/([\w.-]*\w)")
 
 
-def catalogue(index: TreeIndex, system: System | None) -> Iterator[Found]:
+def catalogue(index: TreeIndex, system: System | None) -> Iterator[FoundPackage]:
+    """Yield each installed package, with its files and the installed packages that satisfy its dependencies."""
     installed = [
         stanza
         for stanza in stanzas(index.text(f"{_DPKG}/status"))
@@ -40,14 +41,19 @@ def catalogue(index: TreeIndex, system: System | None) -> Iterator[Found]:
         needs = f"{stanza.get('pre-depends', '')},{stanza.get('depends', '')}".split(",")
         chosen = (next((providers[n] for n in _names(need, "|") if n in providers), package.ref) for need in needs)
         depends = tuple(sorted(set(chosen) - {package.ref}))
-        yield Found(replace(package, depends=depends), _files(index, stanza, diversions))
+        yield FoundPackage(replace(package, depends=depends), _files(index, stanza, diversions))
 
 
 def debian_package(
     system: System | None, name: str, version: str, *, source: str, source_version: str, arch: str, location: str
 ) -> Package:
-    """The purl has the `distro` and `upstream` that other scanners need to match advisories."""
-    upstream = f"{source}@{source_version}" if source_version != version else source if source != name else ""
+    """Return a Debian package. Its purl has the `distro` and `upstream` that other scanners match advisories by."""
+    if source_version != version:
+        upstream = f"{source}@{source_version}"
+    elif source != name:
+        upstream = source
+    else:
+        upstream = ""
     vendor = system.id if system else "debian"
     distro = f"{vendor}-{system.version}" if system and system.version else ""
     url = purl("deb", name, version, vendor, arch=arch, distro=distro, upstream=upstream)
@@ -62,7 +68,7 @@ def _package(index: TreeIndex, system: System | None, stanza: Mapping[str, str])
         name,
         version,
         source=source[1] if source else name,
-        source_version=(source and source[2]) or version,
+        source_version=source[2] if source and source[2] else version,
         arch=line(stanza.get("architecture")),
         location=f"{_DPKG}/status",
     )
@@ -77,10 +83,12 @@ def _package(index: TreeIndex, system: System | None, stanza: Mapping[str, str])
 
 
 def _names(relations: str, separator: str) -> list[str]:
+    """Return the package names in a field such as `Depends`, without their versions and architectures."""
     return [match[1] for part in relations.split(separator) if (match := _RELATION.match(part)) and match[1]]
 
 
 def _files(index: TreeIndex, stanza: Mapping[str, str], diversions: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """Return a package's files and dpkg's records of it, with the MD5 of each that has one. Diversions are followed."""
     name = stanza["package"]
     stem = f"{_DPKG}/info/{name}:{stanza.get('architecture')}"
     if not index.find(f"{stem}.list"):
@@ -97,3 +105,6 @@ def _files(index: TreeIndex, stanza: Mapping[str, str], diversions: Mapping[str,
         if record.kind == "file" and record.path.rpartition(".")[0] == stem:
             files[record.path] = ""
     return files
+
+
+CATALOGUER = Cataloguer(catalogue, system_level=True)

@@ -1,4 +1,4 @@
-"""Nix closures: every path in the store, with what the build recorded of it."""
+"""The cataloguer of Nix packages: every path in the image's /nix/store, with what the build recorded about it."""
 
 import base64
 import hashlib
@@ -9,9 +9,9 @@ from dataclasses import replace
 from posixpath import basename, dirname
 
 from envbuild_attest.scan.cataloguers.meta import as_list, objects, read_record
-from envbuild_attest.scan.cataloguers.records import Found, line, purl
+from envbuild_attest.scan.cataloguers.records import Cataloguer, FoundPackage, line, purl
 from envbuild_attest.scan.index import TreeIndex
-from envbuild_attest.scan.inventory import Package
+from envbuild_attest.scan.inventory import Package, System
 from envbuild_attest.scan.tree import TreeEntry
 
 _STORE = "/nix/store/"
@@ -19,7 +19,8 @@ _STORE_PATH = re.compile(_STORE + r"([0-9a-df-np-sv-z]{32})-([\w+.?=-]+?)(?:-([0
 _BASE32 = "0123456789abcdfghijklmnpqrsvwxyz"
 
 
-def catalogue(index: TreeIndex) -> Iterator[Found]:
+def catalogue(index: TreeIndex, system: System | None) -> Iterator[FoundPackage]:
+    """Yield a package for each store path. It is marked as modified if its content lacks the recorded hash."""
     records = {str(record.get("path")): record for record in objects(read_record(index, "nix"), "paths")}
     packages = {}
     for entry in index.starting(_STORE):
@@ -37,11 +38,11 @@ def catalogue(index: TreeIndex) -> Iterator[Found]:
             depends=tuple(sorted(packages[other].ref for other in references)),
             modified="narHash" in record and record["narHash"] not in _spellings(_nar_hash(index, content)),
         )
-        yield Found(described, {entry.path: "" for entry in content if entry.kind != "dir"})
+        yield FoundPackage(described, {entry.path: "" for entry in content if entry.kind != "dir"})
 
 
 def _nar_hash(index: TreeIndex, content: list[TreeEntry]) -> bytes:
-    """The SHA-256 of a store path in Nix's archive format, which is how Nix itself records its content."""
+    """Return the SHA-256 of a store path in Nix's archive format (NAR), which is how Nix itself hashes it."""
     digest = hashlib.sha256()
 
     def put(*words: str) -> None:
@@ -71,6 +72,10 @@ def _nar_hash(index: TreeIndex, content: list[TreeEntry]) -> bytes:
 
 
 def _spellings(digest: bytes) -> tuple[str, ...]:
+    """Return the ways in which versions of Nix write a SHA-256."""
     number = int.from_bytes(digest, "little")
     base32 = "".join(_BASE32[number >> shift & 31] for shift in range(255, -1, -5))
     return f"sha256:{base32}", f"sha256:{digest.hex()}", f"sha256-{base64.b64encode(digest).decode()}"
+
+
+CATALOGUER = Cataloguer(catalogue, system_level=True)

@@ -1,4 +1,4 @@
-"""Turns the usual ways of naming a licence into its SPDX id. A name that is not certain stays as it was written."""
+"""Turning the usual names of licences into SPDX identifiers. An ambiguous name stays as it was written."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ _IDS = {spelling: spdx for spdx, spellings in _SPELLINGS.items() for spelling in
 
 
 def license_names(values: Iterable[object]) -> tuple[str, ...]:
-    """One name for each value. A whole licence text is named by its first line."""
+    """Return the distinct licences that `values` name, sorted. A whole licence text is named by its first line."""
     return tuple(sorted({_spdx(name) for name in map(line, values) if name and name != "UNKNOWN"}))
 
 

@@ -1,4 +1,4 @@
-"""npm's installed packages: the folders that Node itself resolves a package name to."""
+"""The cataloguer of npm packages: the folders that Node would resolve a package's name to."""
 
 import json
 import re
@@ -9,16 +9,17 @@ from typing import Any
 from urllib.parse import quote
 
 from envbuild_attest.scan.cataloguers.licenses import license_names
-from envbuild_attest.scan.cataloguers.records import Found, is_word, line
+from envbuild_attest.scan.cataloguers.records import Cataloguer, FoundPackage, is_word, line
 from envbuild_attest.scan.index import TreeIndex
-from envbuild_attest.scan.inventory import Package
+from envbuild_attest.scan.inventory import Package, System
 
 _MANIFEST = "/package.json"
 _INSTALLED = re.compile(r"/(?:node_modules|(?:share|lib|lib/[^/]+)/nodejs)/(?:@[^/]+/)?[^/@.][^/]*/package\.json\Z")
 _NEEDS = ("dependencies", "optionalDependencies", "peerDependencies")
 
 
-def catalogue(index: TreeIndex) -> Iterator[Found]:
+def catalogue(index: TreeIndex, system: System | None) -> Iterator[FoundPackage]:
+    """Yield each installed package. It claims every file in its folder, except those in its own node_modules."""
     packages: dict[str, Package] = {}
     needs: dict[str, list[str]] = {}
     for path in index.paths:
@@ -38,10 +39,11 @@ def catalogue(index: TreeIndex) -> Iterator[Found]:
                 files[folder][entry.path] = ""
     for folder, package in packages.items():
         refs = {found.ref for name in needs[folder] if (found := _resolve(index, packages, folder, name))}
-        yield Found(replace(package, depends=tuple(sorted(refs - {package.ref}))), files[folder])
+        yield FoundPackage(replace(package, depends=tuple(sorted(refs - {package.ref}))), files[folder])
 
 
 def _manifest(text: str) -> dict[str, Any]:
+    """Parse a package.json. One that is not a JSON object counts as empty."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -50,7 +52,7 @@ def _manifest(text: str) -> dict[str, Any]:
 
 
 def _package(path: str, manifest: Mapping[str, Any]) -> Package:
-    """The name is the package's own, not its folder's, which may be an alias."""
+    """Describe a package. Its name comes from its package.json, since its folder may have an alias."""
     name, version, author = manifest["name"], manifest["version"], manifest.get("author")
     declared = manifest.get("license") or manifest.get("licenses")
     licenses = declared if isinstance(declared, list) else [declared]
@@ -58,7 +60,7 @@ def _package(path: str, manifest: Mapping[str, Any]) -> Package:
         "npm",
         name,
         version,
-        f"pkg:npm/{quote(name)}@{quote(version, safe='')}",  # PackageURL would lose the case of old names
+        f"pkg:npm/{quote(name)}@{quote(version, safe='')}",  # PackageURL would lower the case of old names.
         path,
         description=line(manifest.get("description")),
         supplier=line(author.get("name") if isinstance(author, dict) else author),
@@ -67,6 +69,7 @@ def _package(path: str, manifest: Mapping[str, Any]) -> Package:
 
 
 def _resolve(index: TreeIndex, packages: Mapping[str, Package], folder: str, name: str) -> Package | None:
+    """Return the package that Node finds for `name` when it is required from `folder`."""
     while True:
         entry = index.find(join(folder, "node_modules", name), follow=True)
         if entry and entry.path in packages:
@@ -74,3 +77,6 @@ def _resolve(index: TreeIndex, packages: Mapping[str, Package], folder: str, nam
         if folder == "/":
             return None
         folder = dirname(folder)
+
+
+CATALOGUER = Cataloguer(catalogue, is_repackaged=lambda package: True)

@@ -1,4 +1,7 @@
-"""The host's apt with a state folder of its own. It checks the archive's signature, solves, and installs nothing."""
+"""Solving Debian packages with the host's apt.
+
+apt runs with a state folder of its own. It checks the archive's signature and solves, and it installs nothing.
+"""
 
 import os
 import re
@@ -11,21 +14,22 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from envbuild_builder.ecosystems.debian.entries import DebianArtifact
 from envbuild_builder.fetch.mirrors import debian_mirrors
-from envbuild_builder.lock.file import Artifact
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import redact
+from envbuild_core.platform import PLATFORM
 from envbuild_core.text import did_you_mean
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 KEYRING_FIX = "sudo apt-get install debian-archive-keyring"
 _NETWORK_SETTING = re.compile(r"Acquire::(https?::|Check-Valid-Until |Check-Date |ForceIPv[46] |Retries )", re.I)
 _SETTINGS = {
-    "APT::Architecture": "amd64",
-    "APT::Architectures": "amd64",
+    "APT::Architecture": PLATFORM.debian,
+    "APT::Architectures": PLATFORM.debian,
     "APT::Install-Recommends": "false",
     "APT::Cmd::Pattern-Only": "true",
     "APT::Sandbox::User": "root",
@@ -34,31 +38,33 @@ _SETTINGS = {
     "Acquire::PDiffs": "false",
     "Acquire::AllowReleaseInfoChange": "true",
     "Debug::NoLocking": "true",
-    "pkgCacheGen::ForceEssential": ",",  # or apt counts itself as essential
+    "pkgCacheGen::ForceEssential": ",",  # Without this, apt counts itself as essential.
 }
 
 
 @contextmanager
-def open_archive(release: str, home: Home) -> Iterator["Archive"]:
-    """Today's index of a release. It is kept in the cache, and one process uses it at a time."""
+def open_archive(release: str, home: Home) -> Iterator["DebianArchive"]:
+    """Fetch today's index of a release, and yield it. The index is cached, and one process uses it at a time."""
     if not shutil.which("apt-get"):
         raise HostError(
             "locking Debian packages needs apt, which is not installed",
             hint="lock on Debian or Ubuntu, or in a container of either; building from the lock needs no apt",
         )
     with home.scratch() as scratch, locked(home.lock_file(f"apt-{release}")):
-        archive = Archive(release, home.cache / "apt" / release, scratch)
+        archive = DebianArchive(release, home.cache / "apt" / release, scratch)
         archive.update(debian_mirrors(home))
         yield archive
 
 
-class Archive:
+class DebianArchive:
+    """The package index of one Debian release, with its updates and security updates."""
+
     def __init__(self, release: str, state: Path, scratch: Path) -> None:
         self.release = release
         self.date = ""
-        """When the newest of its indexes was signed, as the snapshot archive writes it."""
+        """When the newest of its indexes was signed, in the form that the snapshot archive uses."""
         self._state, self._scratch = state, scratch
-        self._records: dict[str, Artifact] = {}
+        self._records: dict[str, DebianArtifact] = {}
         self._provides: dict[str, set[str]] = {}
         self._configure()
 
@@ -69,7 +75,7 @@ class Archive:
         while all(left.values()):
             main, security = left["debian"][0], left["debian_security"][0]
             suites = {self.release: main, f"{self.release}-updates": main, f"{self.release}-security": security}
-            lines = (f"deb {_without_spaces(url)} {suite} main\n" for suite, url in suites.items())
+            lines = (f"deb {_escaped_for_sources_list(url)} {suite} main\n" for suite, url in suites.items())
             (self._scratch / "sources.list").write_text("".join(lines))
             progress.detail(f"reading the index of {self.release}")
             result = self._run("apt-get", "-qq", "update")
@@ -87,8 +93,12 @@ class Archive:
             hint=KEYRING_FIX if unsigned else "set `debian` and `debian_security` under [mirrors] in settings.toml",
         )
 
-    def closure(self, wanted: Iterable[str], pins: Mapping[str, str]) -> list[Artifact]:
-        """What installing `wanted` into an empty root takes. A pin holds unless it is gone or stands in the way."""
+    def closure(self, wanted: Iterable[str], pins: Mapping[str, str]) -> list[DebianArtifact]:
+        """Return the packages that installing `wanted` into an empty root takes, sorted by name.
+
+        `pins` gives preferred versions. A pin is dropped if the archive no longer has that version, or if it stands in
+        the way of a solution.
+        """
         wanted, pins = list(wanted), dict(pins)
         while True:
             self._prefer(pins)
@@ -107,22 +117,25 @@ class Archive:
                 raise self._unknown(text)
         return sorted(found, key=lambda item: item.name)
 
-    def package(self, name: str, pins: Mapping[str, str]) -> Artifact:
-        """One package without its dependencies."""
+    def package(self, name: str, pins: Mapping[str, str]) -> DebianArtifact:
+        """Return one package without its dependencies, at its version in `pins` if the archive still has that."""
         self._prefer(pins)
         return self._artifact(self._stanzas([name])[0])
 
-    def kernel(self, metapackage: str, pins: Mapping[str, str]) -> Artifact:
-        """The pinned kernel while the archive has it, or else the one that `metapackage` stands for."""
+    def kernel(self, metapackage: str, pins: Mapping[str, str]) -> DebianArtifact:
+        """Return the pinned kernel if the archive still has it, and else the one that `metapackage` depends on."""
         self._prefer({})
         stanzas = self._stanzas([f"{name}={version}" for name, version in pins.items()], required=False)
-        stanza = (stanzas or self._stanzas([self._stanzas([metapackage])[0]["Depends"].split()[0]]))[0]
+        if not stanzas:
+            current = self._stanzas([metapackage])[0]["Depends"].split()[0]
+            stanzas = self._stanzas([current])
+        stanza = stanzas[0]
         if built_from := re.search(r"\blinux \(= (\S+)\)", stanza.get("Built-Using", "")):
-            stanza["Source"] = f"linux ({built_from[1]})"  # advisories name this, not the package that signs it
+            stanza["Source"] = f"linux ({built_from[1]})"  # Advisories name this source, not `linux-signed`.
         return self._artifact(stanza)
 
     def _configure(self) -> None:
-        """Of the user's apt configuration, only the network settings, the passwords and the keys carry over."""
+        """Set apt up. Of the user's configuration, only the network settings, passwords and keys carry over."""
         state, scratch = self._state, self._scratch
         for folder in (state / "lists/partial", scratch / "empty", scratch / "keys"):
             folder.mkdir(parents=True, exist_ok=True)
@@ -168,16 +181,19 @@ class Archive:
         return max(dates).strftime("%Y%m%dT%H%M%SZ")
 
     def _prefer(self, pins: Mapping[str, str]) -> None:
+        """Make apt prefer the versions in `pins` from now on."""
         valid = [pin for pin in pins.items() if re.fullmatch(r"[\w.+:~-]+", "".join(pin))]
         stanzas = (f"Package: {name}\nPin: version {version}\nPin-Priority: 1001\n\n" for name, version in valid)
         (self._scratch / "preferences").write_text("".join(stanzas))
 
-    def _show(self, versions: list[str]) -> list[Artifact]:
+    def _show(self, versions: list[str]) -> list[DebianArtifact]:
+        """Return the artifact for each `name=version`, asking apt only about those not seen before."""
         for stanza in self._stanzas([version for version in versions if version not in self._records]):
             self._records.setdefault(f"{stanza['Package']}={stanza['Version']}", self._artifact(stanza))
         return [self._records[version] for version in versions]
 
     def _stanzas(self, names: list[str], *, required: bool = True) -> list[dict[str, str]]:
+        """Return the index's record of each package in `names`."""
         if not names:
             return []
         result = self._run("apt-cache", "--no-all-versions", "show", "--", *names)
@@ -186,22 +202,24 @@ class Archive:
             raise NetworkError(f"the index of Debian {self.release} lacks {', '.join(names[:3])}")
         return stanzas
 
-    def _artifact(self, stanza: Mapping[str, str]) -> Artifact:
+    def _artifact(self, stanza: Mapping[str, str]) -> DebianArtifact:
         name, version, path = stanza["Package"], stanza["Version"], stanza["Filename"]
         source, _, source_version = stanza.get("Source", name).partition(" ")
         provides = (each.split()[0] for each in stanza.get("Provides", name).split(","))
         self._provides[stanza["SHA256"]] = {name, *provides}
-        return Artifact(
+        return DebianArtifact(
             name=name,
             version=version,
             registry="debian_security" if path.startswith("pool/updates/") else "debian",
             path=path,
             size=int(stanza["Size"]),
             sha256=stanza["SHA256"],
-            details={"source": source, "source_version": source_version.strip("()") or version},
+            source=source,
+            source_version=source_version.strip("()") or version,
         )
 
     def _unsolvable(self, wanted: list[str], result: subprocess.CompletedProcess[str]) -> InputError:
+        """Return the error that best explains why apt could not install `wanted`."""
         if found := re.search(r"Unable to locate package (\S+)", result.stderr):
             return self._unknown(found[1])
         if found := re.search(r"Version '(.+)' for '(.+)' was not found", result.stderr):
@@ -225,8 +243,9 @@ class Archive:
 
 
 def _unmet(report: str) -> str:
+    """Return the part of apt's output that lists unmet dependencies."""
     return report.partition("have unmet dependencies:\n")[2].rstrip()
 
 
-def _without_spaces(url: str) -> str:
+def _escaped_for_sources_list(url: str) -> str:
     return re.sub(r"[\s#]", lambda found: f"%{ord(found[0]):02X}", urlsplit(url).geturl())

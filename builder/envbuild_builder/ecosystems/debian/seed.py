@@ -1,23 +1,34 @@
-"""The seed: the static busybox that unpacks every other tool.
+"""The seed: the static busybox that unpacks every other tool of the build.
 
-Nix cannot open a `.deb` by itself, so the file is taken out here. Nix accepts it only under the hash in the lock.
+Nix cannot open a `.deb` by itself, so the program is extracted here. Nix accepts it only if it has the hash in the
+lock.
 """
 
 import hashlib
 import io
 import lzma
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
+from envbuild_builder.ecosystems.debian.entries import DebianArtifact
+from envbuild_builder.ecosystems.entries import Artifact
 from envbuild_core.errors import MalformedError
 
+SEED_PACKAGE = "busybox-static"
 SEED_NAME = "envbuild-seed"
 
 _AR_MAGIC_BYTES, _AR_HEADER_BYTES = 8, 60
 
 
+def find_seed(artifacts: Iterable[Artifact]) -> DebianArtifact:
+    """Return the Debian package among `artifacts` that the seed is taken from."""
+    debs = (artifact for artifact in artifacts if isinstance(artifact, DebianArtifact))
+    return next(deb for deb in debs if deb.name == SEED_PACKAGE and "tools" in deb.roles)
+
+
 def seed_hash(deb: Path) -> str:
-    """The SHA-256 of the Nix archive of the folder that `write_seed` makes."""
+    """Return the hash that Nix gives the folder that `write_seed` makes: the SHA-256 of its Nix archive (NAR)."""
     entry = ["(", "type", "regular", "executable", "", "contents", _busybox(deb), ")"]
     digest = hashlib.sha256()
     for token in ["nix-archive-1", "(", "type", "directory", "entry", "(", "name", "busybox", "node", *entry, ")", ")"]:
@@ -28,6 +39,7 @@ def seed_hash(deb: Path) -> str:
 
 
 def write_seed(deb: Path, parent: Path) -> Path:
+    """Extract busybox from its package into a new folder under `parent`, and return that folder."""
     folder = parent / SEED_NAME
     folder.mkdir()
     (folder / "busybox").write_bytes(_busybox(deb))
@@ -36,6 +48,7 @@ def write_seed(deb: Path, parent: Path) -> Path:
 
 
 def _busybox(deb: Path) -> bytes:
+    """Return the program's bytes. A `.deb` is an `ar` archive, whose member `data.tar` holds the files."""
     data, at = deb.read_bytes(), _AR_MAGIC_BYTES
     try:
         while not data.startswith(b"data.tar", at):

@@ -1,34 +1,80 @@
-"""The spec's Nix packages: evaluated when they are locked, and realised before the image is built."""
+"""Running Nix on the spec's flakes: evaluating a package to lock it, and realising it before the image is built."""
 
 import json
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
-from envbuild_builder.build.errors import BuildError
-from envbuild_builder.build.nix_store import Nix
-from envbuild_builder.build.sources import EXPORTED_CLOSURE, LIBRARY, copy_entries, flake_entries, reachable
-from envbuild_builder.ecosystems.flakes.resolver import FlakeReference, references
-from envbuild_builder.lock.file import Lock
-from envbuild_builder.spec.loading import Spec
+from envbuild_builder.ecosystems.flakes.entries import FlakePackage, FlakesSection
+from envbuild_builder.ecosystems.flakes.references import FlakeReference
+from envbuild_builder.ecosystems.protocol import LockRequest, StorePreparation
+from envbuild_builder.nix_store.client import NixStore, open_nix
+from envbuild_builder.nix_store.errors import BuildError
+from envbuild_builder.paths import EXPORTED_DOWNLOADS, LIBRARY
+from envbuild_builder.spec.local_files import copy_entries
+from envbuild_builder.spec.model import Spec
 from envbuild_core.errors import InputError
+from envbuild_core.home import Home
 
-_STORE_PATH = re.compile(r"/nix/store/[0-9a-z]{32}-[\w+.?=-]+", re.ASCII)
+_EXPORTED_CLOSURE = "nix-packages"
+"""The file among an export's downloads that holds the packages and everything that they refer to."""
+
 _PINNED = ("--no-update-lock-file", "--option", "accept-flake-config", "false", "--option", "flake-registry", "")
 _NO_BUILDING = ("--option", "allow-import-from-derivation", "false")
 
 
-@dataclass(frozen=True)
-class Packages:
-    outputs: Mapping[str, list[str]]
-    """The store paths of each package, by its label."""
-    from_cache: bool
+def pin(request: LockRequest[FlakesSection], references: Sequence[FlakeReference]) -> FlakesSection:
+    """Return the section for `references`. A remote flake keeps its old pin unless it is being upgraded."""
+    earlier = {old.reference: old for old in request.previous.packages} if request.previous else {}
+    packages = []
+    with open_nix(request.home) as nix:
+        for reference in references:
+            may_keep = not reference.local and reference.attribute not in request.upgrade
+            if may_keep and reference.digest in earlier:
+                packages.append(earlier[reference.digest])
+            else:
+                packages.append(_evaluate(nix, request.spec, reference))
+    return FlakesSection(artifacts=(), packages=tuple(packages))
 
 
-def pin(nix: Nix, spec: Spec, reference: FlakeReference, revision: str | None = None) -> dict[str, Any]:
-    """The package's entry in the lock, as its flake has it today or at `revision`."""
+def realise_packages(
+    nix: NixStore, spec: Spec, references: Sequence[FlakeReference], section: FlakesSection, *, trust_cache: bool
+) -> StorePreparation:
+    """Put every package into the store, from exported sources, from a binary cache, or by building it."""
+    paths = section.outputs()
+    if not paths:
+        return StorePreparation()
+    exported = spec.folder / EXPORTED_DOWNLOADS / _EXPORTED_CLOSURE
+    if nix.missing(paths) and exported.exists():
+        nix.run("nix-store", "--import", stdin=exported)
+    by_label: dict[str, list[str]] = {}
+    from_cache = False
+    for reference, package in zip(references, section.packages, strict=False):
+        outputs = list(package.outputs.values())
+        if nix.missing(outputs):
+            _realise(nix, spec, reference, package, trust_cache)
+        if _made_elsewhere(nix, outputs):
+            from_cache = True
+            if not trust_cache:
+                raise _needs_trust(reference)
+        by_label.setdefault(reference.label, []).extend(outputs)
+    packages = [{"flake": label, "outputs": outputs} for label, outputs in by_label.items()]
+    return StorePreparation({"nixPackages": packages}, tuple(paths), from_cache)
+
+
+def export_closure(
+    spec: Spec, references: Sequence[FlakeReference], section: FlakesSection, downloads: Path, home: Home
+) -> None:
+    """Write the packages and everything that they refer to into the exported folder `downloads`."""
+    if paths := section.outputs():
+        with open_nix(home) as nix:
+            realise_packages(nix, spec, references, section, trust_cache=True)
+            closure = nix.each("--query", "--requisites", paths=paths)
+            nix.run("nix-store", "--export", *closure, stdout=downloads / _EXPORTED_CLOSURE)
+
+
+def _evaluate(nix: NixStore, spec: Spec, reference: FlakeReference, revision: str | None = None) -> FlakePackage:
+    """Return the package's entry for the lock, as its flake has it today or at `revision`."""
     url = _local_copy(nix, spec, reference) if reference.local else reference.at(revision)
     try:
         refresh = () if revision else ("--refresh",)
@@ -37,62 +83,44 @@ def pin(nix: Nix, spec: Spec, reference: FlakeReference, revision: str | None = 
             raise InputError(f"{reference.text} has uncommitted changes", hint="commit them, or write ./FOLDER#PACKAGE")
         installable = f"{url if reference.local else reference.at(locked.get('rev'))}#{reference.attribute}"
         describe = (LIBRARY / "package.nix").read_text()
-        found = nix.run("nix", "eval", "--json", "--apply", describe, *_PINNED, *_NO_BUILDING, "--", installable)
+        answer = nix.run("nix", "eval", "--json", "--apply", describe, *_PINNED, *_NO_BUILDING, "--", installable)
     except BuildError as error:
         unlocked = "requires lock file changes" in error.message
         raise InputError(
             f"cannot evaluate {reference.text}: {error.message.removeprefix('Nix failed: ')}",
             hint="run `nix flake lock` in that flake, so that its own inputs are pinned" if unlocked else None,
         ) from None
-    identity = {"name": reference.attribute, "version": locked.get("rev") or locked["narHash"]}
-    return identity | {"revision": locked.get("rev"), "narHash": locked["narHash"], **json.loads(found)}
+    described = json.loads(answer)
+    return FlakePackage(
+        name=reference.attribute,
+        version=locked.get("rev") or locked["narHash"],
+        revision=locked.get("rev"),
+        nar_hash=locked["narHash"],
+        derivation=described["derivation"],
+        outputs=described["outputs"],
+        reference=reference.digest,
+    )
 
 
-def locked_outputs(lock: Lock) -> list[str]:
-    entries = lock.sections["nix"].details.get("packages", []) if "nix" in lock.sections else []
-    paths = [path for entry in entries for path in entry.get("outputs", {}).values()]
-    if not all(isinstance(path, str) and _STORE_PATH.fullmatch(path) for path in paths):
-        raise InputError("the lock's section `nix` has an invalid store path", hint="run `envbuild lock --upgrade`")
-    return paths
-
-
-def realise_packages(nix: Nix, spec: Spec, lock: Lock, *, trust_cache: bool) -> Packages:
-    """Put every package in the store: from exported sources, a binary cache or its flake's own build."""
-    paths = locked_outputs(lock)
-    if not paths:
-        return Packages({}, False)
-    exported = spec.folder / EXPORTED_CLOSURE
-    if nix.missing(paths) and exported.exists():
-        nix.run("nix-store", "--import", stdin=exported)
-    outputs: dict[str, list[str]] = {}
-    from_cache = False
-    for reference, entry in zip(references(spec), lock.sections["nix"].details["packages"], strict=False):
-        own = list(entry["outputs"].values())
-        if nix.missing(own):
-            _realise(nix, spec, reference, entry, trust_cache)
-        if _made_elsewhere(nix, own):
-            from_cache = True
-            if not trust_cache:
-                raise _needs_trust(reference)
-        outputs.setdefault(reference.label, []).extend(own)
-    return Packages(outputs, from_cache)
-
-
-def _realise(nix: Nix, spec: Spec, reference: FlakeReference, entry: Mapping[str, Any], trust_cache: bool) -> None:
-    found = pin(nix, spec, reference, entry["revision"])
-    if (found["narHash"], found["outputs"]) != (entry["narHash"], entry["outputs"]):
+def _realise(nix: NixStore, spec: Spec, reference: FlakeReference, locked: FlakePackage, trust_cache: bool) -> None:
+    """Build or substitute one package, after checking that its flake still gives what was locked."""
+    found = _evaluate(nix, spec, reference, locked.revision)
+    if (found.nar_hash, found.outputs) != (locked.nar_hash, locked.outputs):
         raise BuildError(
-            f"{reference.text} is no longer what was locked: its hash is {found['narHash']}, not {entry['narHash']}",
+            f"{reference.text} is no longer what was locked: its hash is {found.nar_hash}, not {locked.nar_hash}",
             hint=f"if that is expected, run `envbuild lock --upgrade-package {reference.attribute}`",
         )
-    wanted = f"{found['derivation']}!{','.join(found['outputs'])}"
+    wanted = f"{found.derivation}!{','.join(found.outputs)}"
     if not trust_cache and nix.would_substitute(wanted):
         raise _needs_trust(reference)
     nix.realise(wanted, use_caches=trust_cache, public_cache=True)
 
 
-def _made_elsewhere(nix: Nix, outputs: list[str]) -> bool:
-    """Whether the store took the package, or anything it was built with, on trust. A content hash needs no trust."""
+def _made_elsewhere(nix: NixStore, outputs: list[str]) -> bool:
+    """Return whether the store took the package, or anything that it was built with, on trust.
+
+    Nix marks a path that it built itself as `ultimate`. A content-addressed path (`ca`) needs no trust.
+    """
     derivers = {info["deriver"] for info in nix.path_info(outputs).values() if info.get("deriver")}
     needed = nix.each(
         "--query", "--requisites", "--include-outputs", paths=[*outputs, *derivers - nix.missing(derivers)]
@@ -107,10 +135,10 @@ def _needs_trust(reference: FlakeReference) -> BuildError:
     )
 
 
-def _local_copy(nix: Nix, spec: Spec, reference: FlakeReference) -> str:
-    """A copy that is the same in every checkout: Nix would otherwise see git's state and the files' times."""
-    folder, name = reachable(spec, reference.flake, reference.text), f"flake-{os.urandom(4).hex()}"
+def _local_copy(nix: NixStore, spec: Spec, reference: FlakeReference) -> str:
+    """Copy a local flake and return the copy's URL. In place, Nix would see git's state and the files' times."""
+    folder, name = reference.folder(spec), f"flake-{os.urandom(4).hex()}"
     if not (folder / "flake.nix").is_file():
         raise InputError(f"{spec.path}: {reference.flake} has no flake.nix")
-    copy_entries(flake_entries(folder, spec), folder, nix.scratch / name)
+    copy_entries(reference.entries(spec), folder, nix.scratch / name)
     return f"path:./{name}"

@@ -1,14 +1,15 @@
-"""Nix packages: flake references, pinned by revision and hash. Locking evaluates them and builds nothing."""
+"""The references in `nix.packages`, each of which names a flake and a package in it."""
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
-from envbuild_builder.build.sources import flake_digest, reachable
-from envbuild_builder.ecosystems import Inputs, Request
-from envbuild_builder.lock.file import Section
-from envbuild_builder.spec.loading import Spec
+from envbuild_builder.spec.local_files import LocalEntry, local_source, walk
+from envbuild_builder.spec.model import Spec
+from envbuild_core.digests import digest_bytes
 from envbuild_core.errors import InputError
 
 _FORGES = ("github", "gitlab", "sourcehut")
@@ -18,7 +19,10 @@ _EXAMPLE = 'write "github:OWNER/REPOSITORY/BRANCH#PACKAGE", "git+https://…#PAC
 
 @dataclass(frozen=True)
 class FlakeReference:
+    """A parsed `FLAKE#PACKAGE`."""
+
     text: str
+    """The whole reference, as the spec has it."""
     flake: str
     """A URL, or a folder relative to the spec."""
     attribute: str
@@ -26,6 +30,7 @@ class FlakeReference:
 
     @classmethod
     def parse(cls, text: str) -> "FlakeReference":
+        """Parse a reference. One that would mean something else on another machine is an error."""
         flake, _, attribute = text.partition("#")
         local = flake.startswith((".", "/", "path:"))
         if not _ATTRIBUTE.fullmatch(attribute or "default"):
@@ -41,13 +46,18 @@ class FlakeReference:
 
     @property
     def label(self) -> str:
-        """The reference with no address in it, for the lock and the image."""
+        """The reference without its host, which is how the image records where a package came from."""
         if self.local or self.flake.partition(":")[0] in _FORGES:
             return f"{self.flake.partition('?')[0]}#{self.attribute}"
         return f"{self.flake.partition('?')[0].rstrip('/').rpartition('/')[2]}#{self.attribute}"
 
+    @property
+    def digest(self) -> str:
+        """The digest of `text`, by which the lock recognises the reference."""
+        return digest_bytes(self.text.encode())
+
     def at(self, revision: str | None) -> str:
-        """The flake's URL, held to a revision."""
+        """Return the flake's URL, pinned to `revision` if one is given."""
         base, _, query = self.flake.partition("?")
         options = dict(parse_qsl(query))
         if not revision:
@@ -59,30 +69,11 @@ class FlakeReference:
             options["rev"] = revision
         return base + "?" + urlencode(options, safe="/") if options else base
 
+    def folder(self, spec: Spec) -> Path:
+        """Return the folder of a local flake."""
+        return local_source(spec, self.flake, self.text)
 
-def references(spec: Spec) -> list[FlakeReference]:
-    return [FlakeReference.parse(text) for text in spec.nix.packages]
-
-
-def inputs(spec: Spec) -> Inputs | None:
-    """A local flake counts with its content, so editing it makes the lock stale."""
-    value = [
-        [each.text, flake_digest(reachable(spec, each.flake, each.text), spec) if each.local else None]
-        for each in references(spec)
-    ]
-    return Inputs(value) if value else None
-
-
-def resolve(request: Request) -> Section:
-    from envbuild_builder.build.flakes import pin
-    from envbuild_builder.build.nix_store import open_nix
-    from envbuild_core.digests import digest_bytes
-
-    earlier = {old.get("reference"): old for old in request.previous.details["packages"]} if request.previous else {}
-    packages = []
-    with open_nix(request.home) as nix:
-        for reference in references(request.spec):
-            identity = digest_bytes(reference.text.encode())
-            kept = None if reference.local or reference.attribute in request.upgrade else earlier.get(identity)
-            packages.append(kept or pin(nix, request.spec, reference) | {"reference": identity})
-    return Section(details={"packages": packages})
+    def entries(self, spec: Spec) -> Iterator[LocalEntry]:
+        """Yield the files of a local flake. The spec's lock is left out, since it holds their hash."""
+        lock = spec.folder.resolve() / spec.lock_path.name
+        return (entry for entry in walk(self.folder(spec)) if entry[0] != lock)

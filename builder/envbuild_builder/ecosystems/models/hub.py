@@ -1,17 +1,17 @@
 """Pinning model repositories with the Hugging Face client, which honours `HF_TOKEN` and `HF_ENDPOINT`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
 
 from huggingface_hub import HfApi, ModelInfo, RepoFile
 
-from envbuild_builder.ecosystems import Request
+from envbuild_builder.ecosystems.models.entries import HubModel, ModelArtifact, ModelsSection, RepositoryCard
+from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.fetch.fetcher import Fetcher
 from envbuild_builder.fetch.mirrors import hub_endpoint
-from envbuild_builder.lock.file import Artifact, Section, is_relative_path
-from envbuild_builder.spec.loading import Model
+from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core import progress
 from envbuild_core.errors import InputError, MalformedError, NetworkError
 from envbuild_core.net import http
@@ -20,23 +20,26 @@ from envbuild_core.text import did_you_mean
 _TIMEOUT_SECONDS = 60
 
 
-def pin(request: Request) -> Section:
-    previous = request.previous or Section()
-    moving = {name.lower() for name in request.upgrade}
-    commits, repositories, artifacts = {}, [], []
+def pin(request: LockRequest[ModelsSection], models: Iterable[HubModel]) -> ModelsSection:
+    """Return the section for `models`. A repository stays at its locked commit unless it is being upgraded."""
+    previous = request.previous or ModelsSection(artifacts=(), commits={}, repositories=())
+    upgrade = {name.lower() for name in request.upgrade}
+    commits, cards, artifacts = {}, [], []
     with Fetcher(request.home) as fetcher:
-        for model in request.spec.models:
+        for model in models:
             asked = f"{model.repository}@{model.revision or 'main'}"
-            kept = None if model.repository.lower() in moving else previous.details.get("commits", {}).get(asked)
+            kept = None if model.repository.lower() in upgrade else previous.commits.get(asked)
             info, files = _look_up(model, kept or model.revision)
             commit = commits[asked] = str(info.sha)
             artifacts += _artifacts(model, commit, _included(model, files), previous, fetcher)
-            cards = [card for card in previous.details.get("repositories", []) if card.get("revision") == commit]
-            repositories.append({**cards[0], "path": model.path} if cards else _card(model, info))
-    return Section(tuple(artifacts), {"commits": commits, "repositories": repositories})
+            # The hub's tags can change while the commit does not, and that must not change the image.
+            old_cards = [card for card in previous.repositories if card.revision == commit]
+            cards.append(replace(old_cards[0], path=model.path) if old_cards else _card(model, info))
+    return ModelsSection(artifacts=tuple(artifacts), commits=commits, repositories=tuple(cards))
 
 
-def _look_up(model: Model, revision: str | None) -> tuple[ModelInfo, list[RepoFile]]:
+def _look_up(model: HubModel, revision: str | None) -> tuple[ModelInfo, list[RepoFile]]:
+    """Ask the hub for a repository's metadata at `revision`, and for the files of that commit."""
     hub = hub_endpoint()
     api = HfApi(hub.url, headers={"authorization": hub.authorization} if hub.authorization else None)
     what = model.repository + (f" at {revision}" if revision else "")
@@ -46,7 +49,7 @@ def _look_up(model: Model, revision: str | None) -> tuple[ModelInfo, list[RepoFi
             raise ValueError("it names no commit")
         tree = api.list_repo_tree(model.repository, revision=info.sha, recursive=True)
         return info, sorted((entry for entry in tree if isinstance(entry, RepoFile)), key=lambda file: file.path)
-    except Exception as error:  # the client passes on the errors of its own HTTP library, and of parsing the answer
+    except Exception as error:  # The client lets through the errors of its HTTP library and of parsing the answer.
         if (status := getattr(getattr(error, "response", None), "status_code", 0)) in (401, 403, 404):
             hint = "check the name and the revision; a private or gated model needs HF_TOKEN"
             raise NetworkError(f"{hub.url} does not offer the model {what} ({status})", hint=hint) from None
@@ -54,7 +57,8 @@ def _look_up(model: Model, revision: str | None) -> tuple[ModelInfo, list[RepoFi
         raise NetworkError(f"cannot look up {what} at {hub.url}: {problem}", hint="check HF_ENDPOINT") from None
 
 
-def _included(model: Model, files: list[RepoFile]) -> list[RepoFile]:
+def _included(model: HubModel, files: list[RepoFile]) -> list[RepoFile]:
+    """Return the files that the model's `include` patterns select."""
     patterns = [pattern + "*" if pattern.endswith("/") else pattern for pattern in model.include]
     paths = [file.path for file in files]
     unmatched = [pattern for pattern in patterns if not any(fnmatchcase(path, pattern) for path in paths)]
@@ -68,26 +72,39 @@ def _included(model: Model, files: list[RepoFile]) -> list[RepoFile]:
     return [file for file in files if any(fnmatchcase(file.path, pattern) for pattern in patterns)]
 
 
-def _artifacts(model: Model, commit: str, files: list[RepoFile], previous: Section, fetcher: Fetcher) -> list[Artifact]:
-    """The hub knows the SHA-256 of large files only. The others are downloaded to find theirs."""
+def _artifacts(
+    model: HubModel, commit: str, files: list[RepoFile], previous: ModelsSection, fetcher: Fetcher
+) -> list[ModelArtifact]:
+    """Pin `files`. The hub knows the SHA-256 of large (LFS) files only, so the others are downloaded and hashed."""
     known = {artifact.path: artifact for artifact in previous.artifacts}
 
-    def artifact(file: RepoFile) -> Artifact:
+    def artifact(file: RepoFile) -> ModelArtifact:
         if not is_relative_path(file.path):
             raise MalformedError(f"{model.repository} has a file with the unusable name {file.path!r}")
-        path, details = f"{model.repository}/resolve/{commit}/{file.path}", {"target": f"{model.path}/{file.path}"}
+        path, target = f"{model.repository}/resolve/{commit}/{file.path}", f"{model.path}/{file.path}"
         if path in known:
-            return replace(known[path], details=details)
+            return replace(known[path], target=target)
         if file.lfs:
-            return Artifact(model.repository, commit, "huggingface", path, file.lfs.size, file.lfs.sha256, details)
-        download = fetcher.download(f"{file.path} of {model.repository}", "huggingface", path, {})
-        return Artifact(model.repository, commit, "huggingface", path, download.size, download.sha256, details)
+            size, sha256 = file.lfs.size, file.lfs.sha256
+        else:
+            what = f"{file.path} of {model.repository}"
+            download = fetcher.client.first(what, [hub_endpoint()], lambda hub: fetcher.take(hub.below(path), {}))
+            size, sha256 = download.size, download.sha256
+        return ModelArtifact(
+            name=model.repository,
+            version=commit,
+            registry="huggingface",
+            path=path,
+            size=size,
+            sha256=sha256,
+            target=target,
+        )
 
     return fetcher.each(artifact, files)
 
 
-def _card(model: Model, info: ModelInfo) -> dict[str, Any]:
-    """What the image records for the ML-BOM's model card."""
+def _card(model: HubModel, info: ModelInfo) -> RepositoryCard:
+    """Collect what the hub says about a repository, from its model card or else from its tags."""
     card = vars(info.card_data) if info.card_data else {}
     tags = sorted(set(_texts(info.tags)))
 
@@ -98,19 +115,20 @@ def _card(model: Model, info: ModelInfo) -> dict[str, Any]:
     def first(values: list[str]) -> str | None:
         return values[0] if values else None
 
-    return {
-        "path": model.path,
-        "repository": model.repository,
-        "revision": info.sha,
-        "license": first(stated("license", "license")),
-        "task": first(_texts(info.pipeline_tag or card.get("pipeline_tag"))),
-        "library": first(_texts(info.library_name or card.get("library_name"))),
-        "architecture": first(_texts((info.config or {}).get("architectures"))),
-        "base_model": first(stated("base_model", "base_model")),
-        "datasets": stated("datasets", "dataset"),
-        "tags": [tag for tag in tags if ":" not in tag],
-    }
+    return RepositoryCard(
+        path=model.path,
+        repository=model.repository,
+        revision=str(info.sha),
+        license=first(stated("license", "license")),
+        task=first(_texts(info.pipeline_tag or card.get("pipeline_tag"))),
+        library=first(_texts(info.library_name or card.get("library_name"))),
+        architecture=first(_texts((info.config or {}).get("architectures"))),
+        base_model=first(stated("base_model", "base_model")),
+        datasets=tuple(stated("datasets", "dataset")),
+        tags=tuple(tag for tag in tags if ":" not in tag),
+    )
 
 
 def _texts(value: object) -> list[str]:
+    """Return the strings in a value of a model card, which may be one string, a list or anything else."""
     return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]

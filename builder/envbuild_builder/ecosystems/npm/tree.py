@@ -1,26 +1,32 @@
-"""The `packages` of a package-lock.json: which of its entries the guest gets, and where."""
+"""Choosing which entries of a package-lock.json the guest gets.
+
+A tree is that file's `packages` object. Its keys, called places here, are folders such as
+`node_modules/a/node_modules/b`. The project itself has the empty place.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from envbuild_builder.ecosystems.npm.names import is_npm_name
 from envbuild_builder.ecosystems.npm.project import KINDS
-from envbuild_builder.lock.file import is_relative_path
-from envbuild_builder.spec.loading import is_npm_name
+from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import redact
+from envbuild_core.platform import PLATFORM
 
 Entry = Mapping[str, Any]
 Tree = Mapping[str, Entry]
 
-_GUEST = {"os": "linux", "cpu": "x64", "libc": "glibc"}
+_GUEST = {"os": PLATFORM.os, "cpu": PLATFORM.npm, "libc": PLATFORM.libc}
 
 
 def name_at(place: str, entry: Entry) -> str:
-    """The package's name in its registry, which differs from its folder's when it is aliased."""
+    """Return a package's name in its registry, which differs from its folder's name when it has an alias."""
     return str(entry.get("name") or place.rpartition("node_modules/")[2])
 
 
 def suits_guest(entry: Entry) -> bool:
+    """Return whether a package's `os`, `cpu` and `libc` fields allow the guest's platform."""
     for key, ours in _GUEST.items():
         listed = entry.get(key) or []
         values = [str(value) for value in (listed if isinstance(listed, list) else [listed])]
@@ -31,7 +37,11 @@ def suits_guest(entry: Entry) -> bool:
 
 
 def installed(tree: Tree, what: str) -> dict[str, Entry]:
-    """The links and the packages to download: all that the project reaches without another platform's packages."""
+    """Return the links and the packages to download, by place. Errors call the tree `what`.
+
+    These are the entries that the project reaches without going through a package for another platform, except those
+    that another package's tarball bundles.
+    """
     reached: dict[str, Entry] = {}
     pending = [place for place in tree if "node_modules/" not in place and not tree[place].get("extraneous")]
     pending += [place for place, entry in tree.items() if entry.get("link")]
@@ -39,29 +49,31 @@ def installed(tree: Tree, what: str) -> dict[str, Entry]:
         place = pending.pop()
         if place in reached:
             continue
-        if suits_guest(entry := tree[place]):
+        entry = tree[place]
+        if suits_guest(entry):
             reached[place] = entry
             pending += _dependencies(tree, place, what)
         elif "node_modules/" in place and not (entry.get("optional") or entry.get("devOptional")):
-            problem = f"{what}: {name_at(place, entry)} {entry.get('version')} does not run on x86-64 Linux"
+            problem = f"{what}: {name_at(place, entry)} {entry.get('version')} does not run on {PLATFORM.description}"
             raise InputError(problem, hint="make it an optional dependency, or remove it")
     addresses = {str(wanted) for entry in reached.values() for _, _, wanted in _edges(entry)}
     chosen = {}
     for place, entry in sorted(reached.items()):
         if "node_modules/" in place and not (entry.get("inBundle") and _in_a_bundle(tree, place)):
-            _check(place, entry, addresses, what)
+            _check_entry(place, entry, addresses, what)
             chosen[place] = entry
     return chosen
 
 
 def _edges(entry: Entry) -> Iterator[tuple[str, str, object]]:
+    """Yield the kind, the name and the wanted version of each dependency of an entry."""
     for kind in KINDS:
         if isinstance(table := entry.get(kind), dict):
             yield from ((kind, name, wanted) for name, wanted in table.items())
 
 
 def _dependencies(tree: Tree, place: str, what: str) -> Iterator[str]:
-    """Where Node would find each, looking in every node_modules from `place` upwards."""
+    """Yield the place where Node would find each dependency, looking in every node_modules from `place` upwards."""
     edges, parts = list(_edges(tree[place])), place.split("/") if place else []
     optional = {name for kind, name, _ in edges if kind == "optionalDependencies"}
     bundled = tree[place].get("inBundle") or tree[place].get("bundleDependencies")
@@ -74,7 +86,7 @@ def _dependencies(tree: Tree, place: str, what: str) -> Iterator[str]:
 
 
 def _in_a_bundle(tree: Tree, place: str) -> bool:
-    """Whether another package's tarball brings it, as opposed to the project bundling it."""
+    """Return whether another package's tarball holds this one, as opposed to the project bundling it."""
     while "/node_modules/" in place:
         place = place.rpartition("/node_modules/")[0]
         if tree.get(place, {}).get("bundleDependencies"):
@@ -82,8 +94,10 @@ def _in_a_bundle(tree: Tree, place: str) -> bool:
     return False
 
 
-def _check(place: str, entry: Entry, addresses: set[str], what: str) -> None:
+def _check_entry(place: str, entry: Entry, addresses: set[str], what: str) -> None:
+    """Raise `InputError` unless an entry can be pinned, and placed safely in the image's one node_modules."""
     name, resolved = name_at(place, entry), str(entry.get("resolved", ""))
+    version = str(entry.get("version", ""))
     owner, *folders = f"/{place}".split("/node_modules/")
     if owner:
         problem = f"{what}: the workspace {owner[1:]} has its own version of {name}, and an image has one node_modules"
@@ -96,5 +110,5 @@ def _check(place: str, entry: Entry, addresses: set[str], what: str) -> None:
     elif resolved in addresses or not (resolved or "https://").startswith(("https://", "http://")):
         problem = f"{what}: {name} comes from {redact(resolved)}, and only packages in a registry can be pinned"
         raise InputError(problem, hint="use a released version of it")
-    elif not is_relative_path(version := str(entry.get("version", ""))) or "/" in version:
+    elif not is_relative_path(version) or "/" in version:
         raise InputError(f"{what}: {name} has no valid version")

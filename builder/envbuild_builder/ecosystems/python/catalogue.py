@@ -17,12 +17,14 @@ from envbuild_builder.ecosystems.python.wanted import Need
 from envbuild_builder.fetch.downloads import Download, find_cached
 from envbuild_builder.fetch.fetcher import Fetcher
 from envbuild_builder.fetch.git_archive import archive_commit, split_git_url
+from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_builder.fetch.simple_index import IndexFile, list_files
 from envbuild_builder.fetch.transfer import MirrorError, UnavailableError
-from envbuild_builder.lock.file import is_relative_path
 from envbuild_builder.spec.releases import Release
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import Endpoint, redact
+from envbuild_core.net.indexes import python_indexes
+from envbuild_core.platform import PLATFORM
 from envbuild_core.settings import Settings
 
 _SDIST = re.compile(r"(.+?)-v?([0-9][^-]*(?:-(?:[0-9]+|[a-z]+[0-9]*))?)\.(?:tar\.gz|zip|tgz|tar\.bz2|tar\.xz)")
@@ -33,21 +35,26 @@ _VERSION_FROM_GIT = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs")
 
 @dataclass(frozen=True)
 class DistributionFile:
+    """A wheel or a source distribution of one version of a package."""
+
     name: str
     version: Version
     file: IndexFile
     rank: int = 0
-    """The lower, the better it suits the guest."""
+    """How well the file suits the guest, where lower is better. Any usable wheel beats a source distribution."""
     registry: str = "python"
+    """`python` for a file on an index, or else `git` or `url`."""
     commit: str = ""
     subdirectory: str = ""
 
     @property
     def is_wheel(self) -> bool:
+        """Whether the file is a wheel, which needs no building."""
         return self.file.filename.endswith(".whl")
 
     @property
     def usable(self) -> bool:
+        """Whether the guest can install the file. A wheel for another platform or Python is not usable."""
         return self.rank < _UNUSABLE_RANK
 
     def __str__(self) -> str:
@@ -55,7 +62,10 @@ class DistributionFile:
 
 
 class Catalogue:
-    """Shared by threads. It asks each index about each package once."""
+    """The files that the user's indexes offer, and their metadata.
+
+    Threads can share a catalogue. It remembers each package's files, so that it need not ask the indexes again.
+    """
 
     def __init__(self, fetcher: Fetcher, release: Release) -> None:
         self._fetcher = fetcher
@@ -65,7 +75,10 @@ class Catalogue:
         self._metadata: dict[tuple[str, str], Metadata] = {}
 
     def candidates(self, name: str, hashes: Iterable[str] = ()) -> dict[Version, DistributionFile]:
-        """With `hashes`, only the files that may have one of them."""
+        """Return the best file for each version of a package.
+
+        With `hashes`, a file is left out if its index lists a hash that rules them all out.
+        """
         best: dict[Version, DistributionFile] = {}
         for candidate in sorted(self._offered(name), key=lambda each: (not each.usable, each.file.yanked, each.rank)):
             listed = {f"{algorithm}:{value}" for algorithm, value in candidate.file.hashes.items()}
@@ -75,7 +88,7 @@ class Catalogue:
         return best
 
     def direct(self, need: Need, url: str, locked_commit: str | None) -> DistributionFile:
-        """The package at a git or plain URL."""
+        """Download the package at a git or plain URL. A git address is taken at `locked_commit`, if given."""
         subdirectory = parse_qs(urlsplit(url).fragment).get("subdirectory", [""])[0].strip("/")
         if subdirectory and not is_relative_path(subdirectory):
             raise InputError(f"{need.name}: the subdirectory {subdirectory!r} leaves the package")
@@ -87,7 +100,8 @@ class Catalogue:
         elif url.startswith(("https://", "http://", "file://")):
             filename = re.sub(r"[^A-Za-z0-9._+!-]|^\.*$", "_", unquote(urlsplit(url).path.rpartition("/")[2]))
             hashes = dict(re.findall(r"[#&](sha256|sha384|sha512)=([0-9a-f]+)", url))
-            download = self._fetcher.download(need.name, "url", filename, hashes, origin=url)
+            take = partial(self._fetcher.take, hashes=hashes)
+            download = self._fetcher.client.first(need.name, [Endpoint.parse(url)], take)
         else:
             problem = f"{need.name} comes from {redact(url)}, which envbuild cannot pin"
             raise InputError(problem, hint="use a released version, a git+https:// URL or the URL of an archive")
@@ -98,6 +112,7 @@ class Catalogue:
         return DistributionFile(need.name, version, file, rank, registry, commit, subdirectory)
 
     def metadata(self, candidate: DistributionFile) -> Metadata:
+        """Return a file's metadata. A source distribution is downloaded for this, and a wheel only if need be."""
         key, filename = (candidate.file.source.url, candidate.subdirectory), candidate.file.filename
         if key not in self._metadata:
             if candidate.is_wheel:
@@ -108,12 +123,13 @@ class Catalogue:
         return self._metadata[key]
 
     def download(self, candidate: DistributionFile) -> Download:
+        """Return the file from the download cache, fetching it first if it is not there."""
         file = candidate.file
-        if not (download := self._cached(file)):
+        download = self._cached(file)
+        if download is None:
             take = partial(self._fetcher.take, hashes=file.hashes)
-            download = self._downloads[file.source.url] = self._fetcher.client.first(
-                str(candidate), [file.source], take
-            )
+            download = self._fetcher.client.first(str(candidate), [file.source], take)
+            self._downloads[file.source.url] = download
         return download
 
     def _cached(self, file: IndexFile) -> Download | None:
@@ -121,6 +137,7 @@ class Catalogue:
         return self._downloads.get(file.source.url) or (find_cached(sha256, self._fetcher.home) if sha256 else None)
 
     def _wheel_metadata(self, candidate: DistributionFile) -> str:
+        """Read a wheel's METADATA: from the file that the index serves beside it, by HTTP ranges, or whole."""
         file, client = candidate.file, self._fetcher.client
 
         def remotely(source: Endpoint) -> str:
@@ -128,7 +145,7 @@ class Catalogue:
                 try:
                     return client.read(source.link(source.url + ".metadata"))[1].decode(errors="replace")
                 except MirrorError:
-                    pass  # mirrors copy the page that promises this file without copying the file
+                    pass  # Some mirrors copy the page that promises this file, but not the file.
             return archives.wheel_metadata(cast(IO[bytes], archives.RemoteFile(client, source)), file.filename)
 
         download = self._cached(file)
@@ -143,8 +160,12 @@ class Catalogue:
         return [candidate for file in self._files(name) if (candidate := self._candidate(name, file))]
 
     def _files(self, name: str) -> list[IndexFile]:
-        """envbuild's own mirrors stand in for one another. Any other index that fails is not passed over."""
-        groups = self._fetcher.python_indexes
+        """List a package's files, from the first group of indexes that has any.
+
+        The mirrors in envbuild's settings stand in for one another. Any other index that fails is an error, since
+        passing over a private index would let a public package take the place of a private one.
+        """
+        groups = self._fetcher.mirrors(python_indexes)
         if "python" in Settings.load(self._fetcher.home).mirrors:
             return self._page(name, [index for group in groups for index in group])
         pages = ([file for index in group for file in self._page(name, [index])] for group in groups)
@@ -160,6 +181,7 @@ class Catalogue:
             raise
 
     def _candidate(self, name: str, file: IndexFile) -> DistributionFile | None:
+        """Parse a listed file's name. Returns None if it is not a distribution of the package `name`."""
         try:
             if file.filename.endswith(".whl"):
                 (project, version), rank = file.filename.split("-")[:2], self._rank(file.filename)
@@ -179,7 +201,11 @@ class Catalogue:
 
 
 def _direct_version(need: Need, metadata: Metadata, revision: str, commit: str) -> Version:
-    """A project that takes its version from git is told, when it is built, the one chosen here."""
+    """Return the version of a package that comes from a URL.
+
+    A project that takes its version from git has no repository when it is built, so the build tells it the version
+    chosen here.
+    """
     stated = [metadata.version, need.specifier.removeprefix("==")]
     if commit and any(map(_VERSION_FROM_GIT.match, metadata.build_requires)):
         stated = [*stated[1:], revision if "." in revision else None, f"0+g{commit[:12]}"]
@@ -193,11 +219,14 @@ def _direct_version(need: Need, metadata: Metadata, revision: str, commit: str) 
 
 
 def _tag_ranks(release: Release) -> Mapping[tags.Tag, int]:
+    """Return the rank of each wheel tag that the guest supports, with the best at 0."""
     version = tuple(map(int, release.python.split(".")))
     interpreter, platforms = "cp" + release.python.replace(".", ""), []
     for minor in range(release.glibc[1], 4, -1):
-        platforms += [f"{name}_x86_64" for name in (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)) if name]
-    platforms.append("linux_x86_64")
+        platforms.append(f"manylinux_2_{minor}_{PLATFORM.machine}")
+        if minor in _OLD_MANYLINUX:
+            platforms.append(f"{_OLD_MANYLINUX[minor]}_{PLATFORM.machine}")
+    platforms.append(f"{PLATFORM.os}_{PLATFORM.machine}")
     supported = [
         *tags.cpython_tags(version, [interpreter], platforms),
         *tags.compatible_tags(version, interpreter, platforms),

@@ -1,0 +1,84 @@
+"""The `[python]` table of a spec."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from envbuild_builder.spec.keys import TableKey, TextKey, TextListKey
+from envbuild_builder.spec.releases import RELEASES, Release
+from envbuild_builder.spec.values import local_path, one_line, sorted_set
+from envbuild_core.errors import InputError
+from envbuild_core.guest_layout import VENV
+from envbuild_core.parsing.tables import Table
+
+
+def _group_or_extra(text: str) -> str:
+    """Normalise a name as `packaging` would. Importing that here would slow down every command that takes a spec."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text.strip()):
+        raise InputError(f"{text!r} is not the name of a group or an extra")
+    return re.sub(r"[-_.]+", "-", text.strip()).lower()
+
+
+_MINOR_VERSIONS = "|".join(sorted(release.python.removeprefix("3.") for release in RELEASES.values()))
+
+_VERSION = TextKey(
+    "version",
+    "The version of Python. It picks the Debian release that has it.",
+    pattern=rf"^3\.({_MINOR_VERSIONS})(\.[0-9]+)?$",
+)
+_PACKAGES = TextListKey("packages", "The requirements to install, as pip takes them.", one_line)
+_FROM = TextKey(
+    "from", "A requirements file, pyproject.toml, setup.py, uv.lock or pylock.toml to take packages from.", local_path
+)
+_GROUPS = TextListKey("groups", "The project's dependency groups to install.", _group_or_extra, default=["dev"])
+_EXTRAS = TextListKey("extras", "The project's extras to install.", _group_or_extra)
+_BUILD_PACKAGES = TextListKey(
+    "build_packages", "Requirements that are added to the build requirements of every source distribution.", one_line
+)
+PYTHON_TABLE = TableKey(
+    "python", f"A virtual environment at {VENV}.", (_VERSION, _PACKAGES, _FROM, _GROUPS, _EXTRAS, _BUILD_PACKAGES)
+)
+
+
+class PythonOptions(NamedTuple):
+    """The `[python]` table. The version of Python is in `Spec.release`."""
+
+    packages: tuple[str, ...]
+    source: Path | None
+    """The file that `from` names."""
+    groups: tuple[str, ...]
+    extras: tuple[str, ...]
+    build_packages: tuple[str, ...]
+
+
+def read_python_table(table: Table) -> PythonOptions:
+    """Check the keys of `[python]` and return their values."""
+    if _FROM.name not in table:
+        for key in (_GROUPS, _EXTRAS):
+            if set(table.strings(key.name)).difference(key.default):
+                raise table.error(key.name, "needs a project to take them from", 'add from = "pyproject.toml"')
+    source = _FROM.read(table)
+    return PythonOptions(
+        packages=_PACKAGES.read(table),
+        source=None if source is None else table.file.parent / source,
+        groups=sorted_set(_GROUPS.read(table)),
+        extras=sorted_set(_EXTRAS.read(table)),
+        build_packages=_BUILD_PACKAGES.read(table),
+    )
+
+
+def release_for_version(table: Table, chosen: Release | None) -> Release | None:
+    """Return the Debian release that has `python.version`, which must not contradict one that is already `chosen`."""
+    written = table.values.get(_VERSION.name)
+    if isinstance(written, float):
+        raise table.error(_VERSION.name, "must be text in quotes", f'write version = "{written}"')
+    version = _VERSION.read(table)
+    if version is None:
+        return chosen
+    fitting = [each for each in RELEASES.values() if version.strip() in (each.python, each.python_full)]
+    hint = "choose " + " or ".join(f'"{each.python}" ({each.name})' for each in RELEASES.values())
+    if not fitting:
+        raise table.error(_VERSION.name, f"is {version!r}, which no supported Debian release has", hint)
+    if chosen is not None and chosen not in fitting:
+        raise table.error(_VERSION.name, f"is {version}, but {chosen.name} has Python {chosen.python}", hint)
+    return fitting[0]
