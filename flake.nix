@@ -2,8 +2,8 @@
   description = "The Nix library with which envbuild builds its images";
 
   outputs = { self }: {
-    # mkImage { spec = ./envbuild.toml; mirrors.debian = "https://…"; } is the derivation that `envbuild build` builds.
-    # docs/building.md describes the other arguments.
+    # mkImage { spec = ./envbuild.toml; mirrors.debian = "https://…"; } is the derivation that `envbuild build`
+    # builds. docs/building.md describes the other arguments.
     lib.mkImage = arguments@{ spec, lock ? null, ... }:
       let
         besideSpec = dirOf spec + "/${builtins.head (builtins.match "(.*)[.][^.]*" (baseNameOf spec))}.lock";

@@ -1,17 +1,19 @@
 """The base classes of what a lock holds, and their conversion to and from JSON.
 
-An ecosystem subclasses `Artifact` and `LockSection` as frozen dataclasses. Each field is stored under its own name and
-checked against its annotation when the lock is read. A field may be a `str`, `int` or `bool`, another `LockEntry`,
-or a `tuple[X, ...]`, `Mapping[str, X]` or `X | None` of those. A field that has a default is left out of the file while
-it has that value, so adding one does not change existing locks.
+An ecosystem subclasses `Artifact` and `LockSection`. A subclass is a frozen dataclass, and needs no decorator for that.
+
+Each field is stored under its own name, and is checked against its annotation when the lock is read. A field may be a
+`str`, `int` or `bool`, another `LockEntry`, or a `tuple[X, ...]`, `Mapping[str, X]` or `X | None` of those. A field
+that has a default is left out of the file while it has that value, so adding one does not change existing locks.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, field, fields
 from types import UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_args, get_origin
 
+from envbuild_builder.ecosystems.frozen import FrozenFields, default_of
 from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core.errors import MalformedError, UnsupportedFormatError
 
@@ -28,8 +30,7 @@ DIRECT_REGISTRIES = ("git", "url")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockEntry:
+class LockEntry(FrozenFields):
     """A JSON object in the lock. Its keys are written in the order of the fields."""
 
     unknown: Mapping[str, object] = field(default_factory=dict, hash=False, repr=False, metadata=NOT_STORED)
@@ -58,7 +59,6 @@ class LockEntry:
         return {**stored, **self.unknown}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Artifact(LockEntry):
     """One file to download, pinned by its hash. A subclass adds what its .nix file needs, and says how to get it."""
 
@@ -111,7 +111,6 @@ class Artifact(LockEntry):
         return _arrange(super().to_json(), ("name", "version"), ("registry", "path", "size", "sha256"))
 
 
-@dataclass(frozen=True, kw_only=True)
 class LockSection(LockEntry):
     """What one ecosystem resolved. A subclass declares `artifacts` again, with its own type of artifact."""
 
@@ -160,9 +159,7 @@ def _stored_fields(entry_type: type[LockEntry]) -> list[_StoredField]:
     stored = []
     for each in fields(entry_type):
         key = each.metadata.get("key", each.name)
-        default = each.default if each.default_factory is MISSING else each.default_factory()
-        if each.metadata.get("required"):
-            default = MISSING
+        default = MISSING if each.metadata.get("required") else default_of(each)
         if key is not None:
             stored.append(_StoredField(each.name, key, default, _decoder(each.type)))
     _STORED_FIELDS[entry_type] = stored

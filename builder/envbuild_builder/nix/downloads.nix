@@ -4,13 +4,14 @@
 { lib, lock, mirrors, busybox }:
 let
   quote = builtins.replaceStrings [ "%" " " "#" "?" "+" ] [ "%25" "%20" "%23" "%3F" "%2B" ];
+  mirror = registry: mirrors.${registry} or "file:///no-mirror-given-for-${registry}";
 
   download = artifact:
     derivation {
       name = artifact.sha256;
       builder = "builtin:fetchurl";
       system = "builtin";
-      url = "${mirrors.${artifact.registry} or "file:///no-mirror-given-for-${artifact.registry}"}/${quote artifact.path}";
+      url = "${mirror artifact.registry}/${quote artifact.path}";
       outputHash = artifact.sha256;
       outputHashAlgo = "sha256";
       outputHashMode = "flat";
@@ -44,5 +45,6 @@ in
   debs = role: map download (withRole role);
 
   # Everything that must be in the store before a build, by SHA-256, and the seed.
-  all = { inherit seed; } // builtins.listToAttrs (map (each: { name = each.sha256; value = download each; }) artifacts);
+  all = { inherit seed; }
+    // builtins.listToAttrs (map (each: { name = each.sha256; value = download each; }) artifacts);
 }

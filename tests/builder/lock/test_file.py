@@ -1,6 +1,7 @@
 """Reading a lock into typed entries, and writing it back."""
 
 import json
+from dataclasses import FrozenInstanceError, replace
 
 import pytest
 from support.commands import ROOT
@@ -32,6 +33,19 @@ def edited(tmp_path):
 def test_a_value_of_the_wrong_type_is_named_with_its_section(edited, section, key, value):
     with pytest.raises(InputError, match=f"envbuild.lock: section `{section}` has no valid `{key}`"):
         edited(section, {key: value})
+
+
+def test_an_entry_is_a_frozen_value_whose_address_is_neither_compared_nor_shown():
+    artifact = read_lock(RELEASED).sections["python"].artifacts[0]
+    located = replace(artifact, origin="https://me:hunter2@files.test/a.whl")
+    assert len({artifact, located, replace(artifact, install=not artifact.install)}) == 2
+    assert "hunter2" not in repr(located)
+    with pytest.raises(FrozenInstanceError):
+        artifact.size = 0
+    with pytest.raises(TypeError, match="has no field `roles`"):
+        replace(artifact, roles=())
+    with pytest.raises(TypeError, match="needs the field"):
+        type(artifact)(name="a")
 
 
 def test_a_key_that_this_version_does_not_know_is_written_back(edited):

@@ -1,6 +1,6 @@
 """The lock's `debian` section."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import NOT_STORED, Artifact, LockSection
@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from envbuild_builder.fetch.fetcher import Fetcher
 
 
-@dataclass(frozen=True, kw_only=True)
 class DebianArtifact(Artifact):
     """One `.deb` file."""
 
@@ -53,7 +52,6 @@ class DebianArtifact(Artifact):
             raise UnavailableError(f"{self.name} {self.version}", failures + error.failures) from None
 
 
-@dataclass(frozen=True, kw_only=True)
 class DebianSection(LockSection):
     """The Debian packages of the image, of its kernel and initrd, and of the build's tools."""
 

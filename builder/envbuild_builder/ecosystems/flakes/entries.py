@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from envbuild_builder.ecosystems.entries import LockEntry, LockSection
 from envbuild_core.errors import InputError
@@ -10,7 +10,6 @@ from envbuild_core.errors import InputError
 _STORE_PATH = r"(?a)/nix/store/[0-9a-z]{32}-[\w+.?=-]+"
 
 
-@dataclass(frozen=True, kw_only=True)
 class FlakePackage(LockEntry):
     """One package of a flake, pinned."""
 
@@ -28,7 +27,6 @@ class FlakePackage(LockEntry):
     """The digest of the spec's text for the package. The text itself may name a host, which a lock must not."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class FlakesSection(LockSection):
     """The spec's Nix packages, in the spec's order. The section has no artifacts."""
 

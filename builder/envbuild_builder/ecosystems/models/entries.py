@@ -1,7 +1,6 @@
 """What a spec asks for from Hugging Face, and the lock's `models` section."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from envbuild_builder.ecosystems.entries import Artifact, LockEntry, LockSection
@@ -22,7 +21,6 @@ class HubModel(NamedTuple):
     """The folder in the image that the files go to."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelArtifact(Artifact):
     """One file of a repository. Its `name` is the repository and its `version` the commit."""
 
@@ -38,7 +36,6 @@ class ModelArtifact(Artifact):
         return fetcher.from_mirrors(self, [hub_endpoint()])
 
 
-@dataclass(frozen=True, kw_only=True)
 class RepositoryCard(LockEntry):
     """What the hub says about a repository. The image keeps a copy, from which the scanner makes the model card."""
 
@@ -54,7 +51,6 @@ class RepositoryCard(LockEntry):
     tags: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelsSection(LockSection):
     """The files of the spec's Hugging Face repositories."""
 

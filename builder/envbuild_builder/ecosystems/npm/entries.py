@@ -1,7 +1,7 @@
 """The lock's `npm` section."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import Artifact, LockSection
@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from envbuild_builder.fetch.fetcher import Fetcher
 
 
-@dataclass(frozen=True, kw_only=True)
 class NpmArtifact(Artifact):
     """The tarball of one version of a package."""
 
@@ -35,7 +34,6 @@ class NpmArtifact(Artifact):
         return download_tarball(fetcher, f"{self.name} {self.version}", self.path, {"sha256": self.sha256}, self.size)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NpmSection(LockSection):
     """The packages in /node_modules, and npm itself."""
 

@@ -1,6 +1,5 @@
 """The lock's `python` section."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockSection
@@ -11,7 +10,6 @@ if TYPE_CHECKING:
     from envbuild_core.net.endpoints import Endpoint
 
 
-@dataclass(frozen=True, kw_only=True)
 class PythonArtifact(Artifact):
     """A wheel or a source distribution. Its `path` is the package's name and the file's name."""
 
@@ -61,7 +59,6 @@ class PythonArtifact(Artifact):
         raise MirrorError(index.below(f"{name}/"), f"{filename} is not listed", status=404)
 
 
-@dataclass(frozen=True, kw_only=True)
 class PythonSection(LockSection):
     """The packages of the virtual environment, and those that build its source distributions."""
 

@@ -4,7 +4,8 @@
 { lib, arguments, step, debian, ... }:
 let
   # The command line passes store paths as plain text, which Nix would not treat as inputs of the step.
-  asInput = output: if builtins.isString output && !builtins.hasContext output then builtins.storePath output else output;
+  asInput = output:
+    if builtins.isString output && !builtins.hasContext output then builtins.storePath output else output;
   packages = map (package: package // { outputs = map asInput package.outputs; }) (arguments.nixPackages or [ ]);
 
   closure = step "nix-packages" ../scripts/closure.sh {

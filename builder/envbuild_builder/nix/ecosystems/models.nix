@@ -8,7 +8,8 @@ let
     in if lib.lastPart path == "" then path + lib.lastPart model.file else path;
 in
 {
-  placements = map (artifact: { source = download artifact; inherit (artifact) target; }) (lock.models.artifacts or [ ]);
+  placements =
+    map (artifact: { source = download artifact; inherit (artifact) target; }) (lock.models.artifacts or [ ]);
   files = builtins.listToAttrs (map (model: { name = target model; value = model.file; }) localModels);
   records.models.models = lock.models.repositories or [ ];
 }

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import Artifact, LockSection
@@ -33,7 +32,6 @@ def _mirrors() -> list[Endpoint]:
     return [Endpoint.parse(url) for url in os.environ.get("TOY_MIRRORS", "").split()]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ToyArtifact(Artifact):
     """One package's file."""
 
@@ -52,7 +50,6 @@ class ToyArtifact(Artifact):
         return fetcher.from_mirrors(self, _mirrors())
 
 
-@dataclass(frozen=True, kw_only=True)
 class ToySection(LockSection):
     """The spec's toy packages."""
 
