@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 from bench.measure import ENVBUILD, Row, in_turn, reference_image, timed
-from envbuild_builder.ecosystems.debian.resolver import INSTALLED_ROLES
 from envbuild_builder.fetch.downloads import cached_path, downloads_folder
 from envbuild_builder.lock.file import read_lock
 from envbuild_core.files import remove_tree
@@ -71,7 +70,7 @@ def _mmdebstrap(lock: Path, work: Path) -> list[str | Path]:
     archive = work / "archive"
     archive.mkdir()
     artifacts = read_lock(lock).sections["debian"].artifacts
-    installed = [each for each in artifacts if INSTALLED_ROLES.intersection(each.details["roles"])]
+    installed = [each for each in artifacts if each.installed]
     with (archive / "Packages").open("w") as index:
         for each in installed:
             deb = shutil.copy(cached_path(each.sha256, Home.current()), archive / each.filename)

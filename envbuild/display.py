@@ -5,10 +5,11 @@ before they reach a terminal.
 """
 
 from envbuild_core import digests
+from envbuild_core.files import write_atomic
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count, printable
 
-__all__ = ["count", "format_size", "printable", "short_digest"]
+__all__ = ["count", "format_size", "printable", "short_digest", "write_atomic"]
 
 
 def short_digest(digest: str) -> str:

@@ -5,15 +5,15 @@ import stat
 from collections.abc import Iterator
 
 from envbuild_attest.advisories.storage import status
-from envbuild_attest.policy.model import load_policy
-from envbuild_builder import upkeep as builder_upkeep
+from envbuild_attest.policy import load_policy
+from envbuild_builder import doctor as builder_doctor
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
 from envbuild_core.upkeep import Diagnosis
-from envbuild_runtime import upkeep as runtime_upkeep
+from envbuild_runtime import doctor as runtime_doctor
 
 _ROOM_FOR_A_BUILD = 5 * limits.GIB
 
@@ -25,8 +25,8 @@ def doctor() -> list[Diagnosis]:
     """
     home = Home.current()
     results = [
-        *builder_upkeep.diagnose(home),
-        *runtime_upkeep.diagnose(home),
+        *builder_doctor.diagnose(home),
+        *runtime_doctor.diagnose(home),
         _check_disk(home),
         *_check_permissions(home),
         _check_advisories(home),
@@ -63,7 +63,7 @@ def _check_policy(home: Home) -> Diagnosis:
         policy = load_policy(None, home)
     except EnvbuildError as error:
         return Diagnosis("policy", "missing", error.message, error.hint)
-    if policy.grants:
-        return Diagnosis("policy", "ok", f"{policy.path} trusts {count(len(policy.grants), 'signer')}")
+    if policy.signer_entries:
+        return Diagnosis("policy", "ok", f"{policy.path} trusts {count(len(policy.signer_entries), 'signer')}")
     fix = f"run `envbuild sign`, or add a [[signers]] table to {policy.path}"
     return Diagnosis("policy", "warn", "no signer is trusted yet", fix)

@@ -7,14 +7,14 @@ import shutil
 from collections.abc import Iterator
 
 from envbuild_attest.admission.gather.cache import cache_folder
-from envbuild_builder import upkeep as builder_upkeep
+from envbuild_builder import gc as builder_gc
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.files import is_leased, locked, remove_tree, write_atomic
 from envbuild_core.home import Home
 from envbuild_core.image.attestations import ATTESTATIONS, read_attestations
 from envbuild_core.image.store import Store
 from envbuild_core.upkeep import Garbage, disk_usage
-from envbuild_runtime import upkeep as runtime_upkeep
+from envbuild_runtime import garbage as runtime_gc
 from envbuild_runtime.workspace.changes import garbage as workspace_upkeep
 
 
@@ -41,9 +41,9 @@ def collect(home: Home, *, dry_run: bool = False, everything: bool = False) -> l
             *leftovers,
             *images,
             *_collect_admission_cache(home, keep, dry_run),
-            *runtime_upkeep.collect(home, set() if everything else keep, dry_run),
+            *runtime_gc.collect(home, set() if everything else keep, dry_run),
             *workspace_upkeep.collect(home, dry_run),
-            *builder_upkeep.collect(home, keep, dry_run, everything=everything),
+            *builder_gc.collect(home, keep, dry_run, everything=everything),
         ]
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from envbuild_builder.build.image import BuiltImage, build_image
-from envbuild_builder.spec.loading import find_spec, load_spec
+from envbuild_builder.specfile.loading import find_spec, load_spec
 from envbuild_core.digests import is_digest
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home

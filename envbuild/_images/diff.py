@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envbuild._images.refs import locate
-from envbuild_attest.admission.inventory import live_inventory
+from envbuild_attest.admission.gather.inventory import live_inventory
 from envbuild_attest.scan.difference import Change, Difference, difference
 from envbuild_core.home import Home
 from envbuild_core.image.folder import Image

@@ -10,7 +10,7 @@ from typing import Any
 
 from envbuild._images.claims import claimed_sboms
 from envbuild._images.sbom import matching_sbom
-from envbuild_attest.admission.source import Source
+from envbuild_attest.admission.gather.files import ImageFiles
 from envbuild_attest.evidence.statements import sbom_copy
 from envbuild_core import progress
 from envbuild_core.digests import digest_bytes
@@ -25,7 +25,7 @@ SOURCES = "sources"
 _STAGING = ".envbuild-export-"
 
 
-def export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Path], None] | None = None) -> str:
+def write_export(folder: Path, target: Path, home: Home, *, sources: Callable[[str, Path], None] | None = None) -> str:
     """Copy the image in `folder` to `target`, and return its digest.
 
     `target` may be new, empty or an earlier export. An earlier export of the same image keeps its other signers'

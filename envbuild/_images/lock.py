@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envbuild_builder.lock.file import read_fitting_lock
 from envbuild_builder.lock.update import PinChange, pin_changes, pins, update_lock, warn_of_unknown
-from envbuild_builder.spec.loading import find_spec, load_spec
+from envbuild_builder.specfile.loading import find_spec, load_spec
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from envbuild_attest.admission import AskedName, Candidate, Verdict
+from envbuild_attest.admission import AskedName, Candidate, ImageRef
 from envbuild_core.digests import is_digest, short
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
@@ -20,16 +20,6 @@ from envbuild_core.image.store import Store
 
 DEFAULT_REF = "./envbuild.toml"
 """The reference that is used when none is given: the spec in the working folder."""
-
-RegistryReference = str | os.PathLike[str]
-"""A reference of any kind, as the user gives it. A path object always means a spec or an exported folder."""
-
-
-class ImageRef(Protocol):
-    """A parsed reference to an image."""
-
-    def locate(self, home: Home) -> Candidate:
-        """Find the image that the reference means now. Nothing is verified, and only `oci://` uses the network."""
 
 
 @dataclass(frozen=True)
@@ -109,14 +99,3 @@ def parse_ref(ref: str | os.PathLike[str]) -> ImageRef:
 def locate(ref: str | os.PathLike[str], home: Home) -> Path:
     """Return the folder of the image that `ref` means. This is for commands that do not run admission."""
     return parse_ref(ref).locate(home).folder
-
-
-def settle_name(candidate: Candidate, verdict: Verdict, home: Home) -> None:
-    """Bind the name that the user asked for to the image's signed name, if the signature check passed.
-
-    From then on, admission refuses an image with any other signed name under that store name or registry tag.
-    """
-    if candidate.name and verdict.name and verdict.check("signature").status == "pass":
-        settled = Binding((verdict.name,))
-        if candidate.name.binding != settled:
-            Store(home).bindings().set(candidate.name.text, settled)

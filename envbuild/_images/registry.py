@@ -49,8 +49,8 @@ def push(ref: str | os.PathLike[str], target: str) -> PushedImage:
     reference = RegistryReference.parse(target)
     home = Home.current()
     folder = locate(ref, home)
-    with closing(Source(folder, home)) as source, Image(folder) as image:
-        if not source.attestations:
+    with closing(ImageFiles(folder, home)) as source, Image(folder) as image:
+        if not source.read_attestations():
             progress.warn("the image is not signed, so no host will admit it")
         with progress.step(f"Pushing {image.config.name} to {reference}"):
             sent = push_image(image, source.read_attestations(), reference)

@@ -14,8 +14,8 @@ from envbuild._images.claims import claimed_sboms
 from envbuild._images.refs import DEFAULT_REF, parse_ref
 from envbuild._images.verify import trial_verdict
 from envbuild_attest.admission import Candidate
-from envbuild_attest.admission.inventory import live_inventory
-from envbuild_attest.policy.model import Policy, load_policy
+from envbuild_attest.admission.gather.inventory import live_inventory
+from envbuild_attest.policy import Policy, load_policy
 from envbuild_attest.sbom.claims import MODEL_TYPE
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError

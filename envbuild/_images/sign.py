@@ -12,19 +12,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envbuild._images.export import add_attestation, export
+from envbuild._images.export import add_attestation, write_export
 from envbuild._images.refs import parse_ref
 from envbuild._images.signature import SignedImage, store_signature
 from envbuild_attest.admission import admit
-from envbuild_attest.admission.inventory import live_inventory
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.admission.gather.inventory import live_inventory
+from envbuild_attest.policy import load_policy
 from envbuild_attest.policy.purls import PackagePattern
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_attest.signing.attest import Signatory, attest, endorse
-from envbuild_attest.signing.choice import SigningOptions, choose_signatory
+from envbuild_attest.signing.git_source import find_source
+from envbuild_attest.signing.options import SigningOptions, choose_signatory
 from envbuild_attest.signing.provenance import BuildRecord, ResolvedDependency
-from envbuild_attest.signing.source import find_source
-from envbuild_builder.spec.loading import find_spec, load_spec
+from envbuild_builder.specfile.loading import find_spec, load_spec
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError
 from envbuild_core.home import Home
@@ -108,7 +108,7 @@ def sign_all(
                 signed = sign_image(built.digest, record, expected, signatory, home)
                 if out is not None:
                     target = Path(out, built.name) if len(paths) > 1 else Path(out)
-                    export(folder, target, home)
+                    write_export(folder, target, home)
                     signed = replace(signed, exported=target)
             images.append(signed)
             if on_signed is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from envbuild._images.verify import trial_verdict
 from envbuild_attest.admission import Candidate
 from envbuild_attest.evidence.verify import Signer
-from envbuild_attest.policy.model import Grant, Policy, TrustedSigner
+from envbuild_attest.policy.model import Policy, SignerEntry, TrustedSigner
 from envbuild_attest.signing.attest import Signatory, superseded
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
@@ -82,4 +82,4 @@ def _trusting_only(signer: Signer, signatory: Signatory, policy: Policy) -> Poli
         entry = TrustedSigner(issuer=signer.issuer, identity=signer.identity)
     root = signatory.trust_root or policy.trust_root
     unrevoked = replace(policy, revoked_signers=frozenset(), revoked_images=frozenset())
-    return replace(unrevoked, threshold=1, grants=(Grant(entry, None),), trust_root=root)
+    return replace(unrevoked, threshold=1, signer_entries=(SignerEntry(entry, None),), trust_root=root)

@@ -8,7 +8,8 @@ from envbuild_attest.admission import AskedName, Candidate
 from envbuild_attest.evidence.statements import PROVENANCE_TYPE
 from envbuild_builder.build.records import all_records, find_record
 from envbuild_builder.build.sources import Sources
-from envbuild_builder.spec.loading import Spec, load_spec
+from envbuild_builder.spec.model import Spec
+from envbuild_builder.specfile.loading import load_spec
 from envbuild_core import progress
 from envbuild_core.digests import digest_file
 from envbuild_core.errors import EnvbuildError, InputError

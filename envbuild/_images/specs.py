@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild_builder.spec import loading
+from envbuild_builder.specfile import loading
 from envbuild_core import progress
 
 
@@ -26,7 +26,7 @@ def init(folder: str | os.PathLike[str] = ".", *, name: str | None = None) -> Ne
 
     The image is named after the folder, unless `name` is given.
     """
-    from envbuild_builder.spec.starter import write_starter
+    from envbuild_builder.specfile.starter import write_starter
 
     starter = write_starter(Path(folder), name)
     for file in starter.unread:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from envbuild._images.export import export as write_export
+from envbuild._images.export import write_export
 from envbuild._images.refs import locate
 from envbuild._images.registry_ref import RegistryRef
 from envbuild_core.errors import InputError

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from envbuild._images.refs import DEFAULT_REF, parse_ref, settle_name
-from envbuild_attest.admission import Candidate, Verdict, examine
-from envbuild_attest.policy.model import Policy, load_policy
+from envbuild._images.refs import DEFAULT_REF, parse_ref
+from envbuild_attest.admission import Candidate, Verdict, examine, settle_name
+from envbuild_attest.policy import Policy, load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.files import write_atomic
 from envbuild_core.home import Home

@@ -113,7 +113,7 @@ def _show(changes: "envbuild.Changes") -> None:
         output.next_step(f"envbuild changes {changes.id} --bundle FILE")
 
 
-def _show_bundle(commits: "envbuild.Commits", bundle: Path) -> None:
+def _show_bundle(commits: "envbuild.CommitBundle", bundle: Path) -> None:
     output.line(f"Wrote {count(commits.count, 'commit')} to {bundle}")
     if others := [name for name in commits.refs if name.startswith(("refs/stash", "refs/detached/"))]:
         output.line(f"It also holds {', '.join(others)}, which git fetches by name")

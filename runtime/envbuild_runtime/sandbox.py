@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envbuild_attest.admission import Admitted, Candidate, ImageRef, Verdict, admit, settle_name
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.home import Home
@@ -160,7 +160,7 @@ def _new_workspace(
         deny_read=request.deny_read,
         allow_read=request.allow_read,
         keep=request.keep,
-        obeyed=policy_files,
+        protected=policy_files,
         home=home,
         log=log,
     )

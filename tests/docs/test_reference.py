@@ -11,8 +11,8 @@ from support.signing import make_key
 from support.surface import commands, flags
 
 import envbuild
-from envbuild_attest.policy.model import load_policy
-from envbuild_builder.spec.loading import KEYS, load_spec
+from envbuild_attest.policy import load_policy
+from envbuild_builder.specfile.loading import KEYS, load_spec
 from envbuild_core import limits
 from envbuild_core.parsing.units import format_size
 from envbuild_core.settings import Settings

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envbuild_attest.admission import admit
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.image.store import Store
 from envbuild_runtime.isolation.choice import choose_isolation

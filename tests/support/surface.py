@@ -7,14 +7,13 @@ import typer
 import envbuild
 from envbuild import CommandOptions, SandboxOptions, display
 from envbuild.cli import app
-from envbuild_runtime.request import SandboxOptions
 
 # Members of public classes that only envbuild's own packages may use. They are not promised to users.
 INTERNAL = {
     *(f"Verdict.{name}" for name in ("assessment", "config", "inventory", "manifest", "policy", "signers", "to_audit")),
     *(f"FileChange.{name}" for name in ("kept", "moved_to", "new", "old", "written")),
     "Check.of",
-    "Commits.bundle",
+    "CommitBundle.bundle",
 }
 MADE_BY_USERS = ("Sandbox", "AsyncSandbox", "Pool")
 

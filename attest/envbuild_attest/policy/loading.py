@@ -13,10 +13,10 @@ from envbuild_attest.policy.model import (
     SEVERITIES,
     AdvisoryRules,
     Exemption,
-    Grant,
     ModelRules,
     Policy,
     SandboxCaps,
+    SignerEntry,
     TrustedSigner,
 )
 from envbuild_attest.policy.purls import PackagePattern
@@ -67,7 +67,7 @@ def load_policy(path: Path | None, home: Home) -> Policy:
         digest=None if data is None else digest_bytes(data),
         threshold=table.positive("threshold") or 1,
         trust_root=table.parsed("trust_root", referenced.path) or trust_root(home),
-        grants=tuple(
+        signer_entries=tuple(
             _read_signer_entry(entry, referenced)
             for entry in table.tables("signers", ("key", "images", *_CERTIFICATE_CLAIMS))
         ),
@@ -112,19 +112,19 @@ class _ReferencedFiles:
         return path, data
 
 
-def _read_signer_entry(entry: Table, referenced: _ReferencedFiles) -> Grant:
+def _read_signer_entry(entry: Table, referenced: _ReferencedFiles) -> SignerEntry:
     images = entry.strings("images") if "images" in entry else None
     claims = {claim: entry.required(claim) for claim in _CERTIFICATE_CLAIMS if claim in entry}
     if "key" in entry:
         if claims:
             raise entry.error(next(iter(claims)), "cannot go with `key`", "give each signer its own [[signers]] table")
         key = entry.parsed("key", referenced.key)
-        return Grant(TrustedSigner(key), images)
+        return SignerEntry(TrustedSigner(key), images)
     if "issuer" not in claims:
         raise entry.error("key", "or `issuer` is required")
     if not claims.keys() & {"repository", "identity"}:
         raise entry.error("issuer", "alone would trust all of that issuer's users", "add `repository` or `identity`")
-    return Grant(TrustedSigner(None, **claims), images)
+    return SignerEntry(TrustedSigner(None, **claims), images)
 
 
 def _read_model_rules(table: Table) -> ModelRules:

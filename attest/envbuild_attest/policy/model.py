@@ -44,7 +44,7 @@ class TrustedSigner:
 
 
 @dataclass(frozen=True)
-class Grant:
+class SignerEntry:
     """One `[[signers]]` entry: a trusted signer, and the images that it may vouch for."""
 
     signer: TrustedSigner
@@ -107,7 +107,7 @@ class Policy:
     """How many signers must vouch for an image, each under a `[[signers]]` entry of its own."""
     trust_root: Path
     """The Sigstore trust root for keyless signatures: the one that the policy names, or else the host's."""
-    grants: tuple[Grant, ...]
+    signer_entries: tuple[SignerEntry, ...]
     """The `[[signers]]` entries."""
     models: ModelRules
     advisories: AdvisoryRules
@@ -123,4 +123,4 @@ class Policy:
     @property
     def keys(self) -> list[PublicKey]:
         """The public key of each `[[signers]]` entry that has one, including any that are revoked."""
-        return [grant.signer.key for grant in self.grants if grant.signer.key]
+        return [grant.signer.key for grant in self.signer_entries if grant.signer.key]

@@ -7,13 +7,13 @@ Start with `attest.py`, which turns a build and its SBOM into one signer's folde
 
 What is signed:
 
-- `provenance.py` describes the build, and `source.py` finds the git commit that the spec came from.
+- `provenance.py` describes the build, and `git_source.py` finds the git commit that the spec came from.
 - `layout.py` describes the same build as an in-toto layout and links.
 - `statements.py` binds the provenance or the SBOM to the image's digest.
 
 How it is signed:
 
-- `choice.py` chooses between a key and a Sigstore identity, from the options and the environment.
+- `options.py` chooses between a key and a Sigstore identity, from the options and the environment.
 - `private_keys.py` reads, writes and signs with keys, and `bundles.py` wraps such a signature in a Sigstore bundle.
 - `keyless.py` signs through a Sigstore instance, often with a token that `ci_identity.py` gets from the CI system.
 - `trust_update.py` downloads a Sigstore instance's trust root and configuration.

@@ -18,7 +18,7 @@ rec {
       (builtins.concatStringsSep "_" (builtins.filter builtins.isString (builtins.split "[^A-Za-z0-9+._-]+" text)));
 
   # Copies a local file or folder into the store. Symbolic links are copied as links, not followed. Entries that differ
-  # between two checkouts of one project are left out; build/sources.py has the same list of them.
+  # between two checkouts of one project are left out; spec/local_files.py has the same list of them.
   source = name: path:
     builtins.path {
       inherit name path;

@@ -1,6 +1,6 @@
 # A function from a flake's package to what the lock records of it: its derivation and the paths of its outputs.
 #
-# build/flakes.py passes this file's text to `nix eval --apply`, where it cannot import layout.nix. So the system's
+# The flakes ecosystem passes this text to `nix eval --apply`, where it cannot import layout.nix. So the system's
 # name is repeated here, and tests/builder/nix/test_layout.py checks it.
 package:
 let

@@ -26,8 +26,6 @@ from envbuild_runtime.guest.root import wire
 _FRAME_OVERHEAD_BYTES = 64  # The memory that a queued frame takes beyond its own length.
 _WRITERS_WAIT_AT_BYTES = 4 << 20
 
-Call = PendingCall
-
 
 class GuestRunner(Protocol):
     """The process on the host that runs the guest. Each kind of isolation supplies one."""

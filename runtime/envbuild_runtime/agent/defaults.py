@@ -13,9 +13,6 @@ from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.agent.process import Process
 from envbuild_runtime.errors import GuestError
 
-PROGRAMS = guest_layout.DEFAULT_PROGRAMS
-GIT_CONFIG = guest_layout.DEFAULT_GIT_CONFIG
-
 
 def script() -> str:
     """Return the text of the shell script that writes the defaults. It is part of a snapshot's key."""

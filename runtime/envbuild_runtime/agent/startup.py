@@ -7,7 +7,8 @@ from envbuild_core import limits
 from envbuild_core.guest_layout import SYSTEM_PYTHON
 from envbuild_core.parsing.documents import member
 from envbuild_runtime.agent import defaults, lockdown
-from envbuild_runtime.agent.channel import Call, Channel
+from envbuild_runtime.agent.calls import PendingCall
+from envbuild_runtime.agent.channel import Channel
 from envbuild_runtime.agent.process import Process
 
 _COMMON_PROGRAMS = (
@@ -26,7 +27,7 @@ def prepare_booted_guest(channel: Channel, boot_seconds: float) -> None:
     defaults.install(channel)
 
 
-def wake(channel: Channel) -> Call:
+def wake(channel: Channel) -> PendingCall:
     """Send the guest the time and fresh randomness, which every copy of a snapshot and every resumed guest needs.
 
     The agent answers calls in order, so a later call is handled after this one even if nobody waits for it.

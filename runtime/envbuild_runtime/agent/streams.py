@@ -188,6 +188,3 @@ class StreamToGuest(_ChannelStream):
                 self._credit += count
             self._changed.notify_all()
             return self.ended
-
-
-Reader = StreamFromGuest

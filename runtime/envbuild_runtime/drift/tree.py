@@ -50,7 +50,7 @@ class GuestTree:
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(b"".join(path.encode(errors="surrogateescape") + b"\0" for path in paths))
             for path in paths:
-                self._receive(path, process.stdout, machine.resources.disk * limits.DRIFT_BYTES_PER_DISK_BYTE)
+                self._receive(path, process.stdout, machine.grant.disk * limits.DRIFT_BYTES_PER_DISK_BYTE)
         finally:
             process.kill()
         spool.flush()

@@ -27,7 +27,8 @@ from envbuild_runtime.workspace.guest_protocol import (
 )
 
 if TYPE_CHECKING:
-    from envbuild_runtime.agent.machine import Machine, Process
+    from envbuild_runtime.agent.machine import Machine
+    from envbuild_runtime.agent.process import Process
 
 T = TypeVar("T")
 

@@ -39,7 +39,7 @@ class Workspace:
 
     Call `copy_in` and then `start_saving` before any command runs, and `close` at the end.
 
-    `deny_read`, `allow_read` and `keep` hold the patterns of the options with those names. `obeyed` names more host
+    `deny_read`, `allow_read` and `keep` hold the patterns of the options with those names. `protected` names more host
     files that the host acts on, such as the policy. Changes to those are held back.
     """
 
@@ -53,7 +53,7 @@ class Workspace:
         deny_read: Iterable[str | Glob] = (),
         allow_read: Iterable[str | Glob] = (),
         keep: Iterable[str | Glob] = (),
-        obeyed: Iterable[Path] = (),
+        protected: Iterable[Path] = (),
         home: Home,
         log: AuditLog,
     ) -> None:
@@ -73,7 +73,7 @@ class Workspace:
             keep=GlobSet("--keep", Glob.each(keep), self.folder),
             private=private,
         )
-        self._inbound.protect(obeyed)
+        self._inbound.protect(protected)
         self._home, self._log = home, log
         self._saver: BackgroundSaver | None = None
 

@@ -16,7 +16,7 @@ from envbuild import verify
 from envbuild_attest.admission import Admitted, admit
 from envbuild_attest.admission.gather.cache import cache_folder
 from envbuild_attest.evidence.statements import PAYLOAD_TYPE
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_bytes, digest_file
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE

@@ -10,7 +10,7 @@ from envbuild import AdmissionRefused, InputError, resign, verify
 from envbuild_attest.admission import Candidate, admit
 from envbuild_attest.admission.gather import bundles
 from envbuild_attest.evidence.verify import BadSignatureError
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.digests import digest_file
 from envbuild_core.image.store import Store
@@ -26,7 +26,7 @@ def test_a_lone_carriage_return_cannot_hide_a_signer_in_a_comment(host):
     with pytest.raises(InputError, match="line 2 has a carriage return"):
         load_policy(None, host.home)
     host.home.policy.write_bytes(hidden.encode())
-    assert len(load_policy(None, host.home).grants) == 1
+    assert len(load_policy(None, host.home).signer_entries) == 1
 
 
 @pytest.mark.parametrize(("ending", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])

@@ -14,7 +14,8 @@ from envbuild import verify
 from envbuild_attest.admission.judge.sandbox import check_sandbox, grant_for
 from envbuild_attest.admission.judge.signers import _count_independent
 from envbuild_attest.evidence.verify import Signer
-from envbuild_attest.policy.model import TrustedSigner, load_policy
+from envbuild_attest.policy import load_policy
+from envbuild_attest.policy.model import TrustedSigner
 from envbuild_core.digests import digest_bytes
 from envbuild_core.image.manifest import SandboxDefaults
 from envbuild_core.limits import GIB

@@ -16,7 +16,7 @@ from envbuild_attest.admission import Candidate
 from envbuild_attest.admission.gather.files import ImageFiles
 from envbuild_attest.admission.gather.steps import gather_contents, gather_signatures
 from envbuild_attest.admission.judge.steps import Judge
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.image.store import Store
 
 FILE_ACCESS = [(builtins, "open"), (io, "open"), (sqlite3, "connect")]

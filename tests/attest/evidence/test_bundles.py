@@ -13,7 +13,7 @@ from support.servers.sigstore import identity_token
 from envbuild_attest.evidence.statements import PAYLOAD_TYPE, SBOM_TYPE, read_statement
 from envbuild_attest.evidence.trust import trust_root
 from envbuild_attest.evidence.verify import BadSignatureError, UntrustedSignerError, verify_bundle
-from envbuild_attest.signing.choice import SigningOptions, choose_signatory
+from envbuild_attest.signing.options import SigningOptions, choose_signatory
 from envbuild_attest.signing.private_keys import PrivateKey
 from envbuild_attest.signing.statements import write_statement
 from envbuild_core.digests import digest_bytes, digest_file

@@ -12,7 +12,7 @@ from securesystemslib.signer import CryptoSigner
 from support.samples.images import flip, make_image
 from support.signing import reason_codes, sign_folder, write_policy
 
-from envbuild._images.export import export
+from envbuild._images.export import write_export
 from envbuild._images.verify import verify
 from envbuild_attest.signing import attest
 from envbuild_attest.signing.layout import make_layout
@@ -29,7 +29,7 @@ def in_toto_passes(folder):
 def exported(image, key, home, tmp_path):
     sign_folder(image, key)
     write_policy(home.policy, key)
-    export(image, tmp_path / "exported", home)
+    write_export(image, tmp_path / "exported", home)
     return tmp_path / "exported"
 
 

@@ -7,7 +7,7 @@ import pytest
 from support.signing import build_record, store_image
 
 from envbuild._images.sign import sign_image
-from envbuild_attest.signing.choice import SigningOptions, choose_signatory
+from envbuild_attest.signing.options import SigningOptions, choose_signatory
 from envbuild_builder.build.records import all_records
 from envbuild_core.home import Home
 from envbuild_core.image.folder import IMAGE_FILES

@@ -8,8 +8,8 @@ from support.commands import envbuild, envbuild_json
 from support.signing import predicate, write_policy
 
 import envbuild as api
+from envbuild_attest.signing.git_source import find_source, public_url
 from envbuild_attest.signing.provenance import BuildRecord, ResolvedDependency, provenance
-from envbuild_attest.signing.source import find_source, public_url
 from envbuild_builder.lock.file import read_lock
 from envbuild_core import __version__
 from envbuild_core.digests import digest_bytes, digest_file, hex_of

@@ -5,7 +5,7 @@ from support.commands import envbuild
 
 from envbuild._images.refs import parse_ref
 from envbuild_attest.admission import admit
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.audit.log import AuditLog
 
 
@@ -19,7 +19,7 @@ def test_a_stale_image_is_named_and_opens_no_more_than_the_spec_now_does(variant
     def open_hosts(spec):
         policy, log = load_policy(None, in_workshop), AuditLog(in_workshop.audit_log)
         with admit(parse_ref(spec).locate(in_workshop), policy=policy, home=in_workshop, log=log) as admitted:
-            return admitted.sandbox.allow_hosts
+            return admitted.grant.allow_hosts
 
     spec = variant('[sandbox]\nallow_hosts = ["old.test", "*.wide.test", "kept.test"]') / "envbuild.toml"
     envbuild("sign", spec)

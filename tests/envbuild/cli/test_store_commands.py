@@ -10,7 +10,7 @@ from support.signing import make_key, sign_folder
 
 from envbuild import verify
 from envbuild_attest.admission import admit
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.image.store import Store
 

@@ -203,7 +203,7 @@ def test_idle_connections_give_up_their_slots_and_one_that_awaits_an_answer_does
 
 
 def test_java_is_pointed_at_the_proxy_and_gets_the_hosts_authorities(company, monkeypatch):
-    monkeypatch.setattr("envbuild._sandbox.sandbox._has_java", lambda _: True)
+    monkeypatch.setattr("envbuild_runtime.sandbox._has_java", lambda _: True)
     with Sandbox("base", allow_hosts=["api.test"], env={"JAVA_TOOL_OPTIONS": "-Xmx64m"}) as box:
         options = box.run("echo $JAVA_TOOL_OPTIONS").stdout.split()
         store = box.read_file(options[-1].removeprefix("-Djavax.net.ssl.trustStore="))

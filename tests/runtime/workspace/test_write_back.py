@@ -234,7 +234,7 @@ def test_files_that_hooks_settings_and_specs_refer_to_are_held_back(host, enter,
     git(host, "config", "core.hooksPath", "ops/hooks")
     git(host, "config", "include.path", "../ops/git.inc")
     git(host, "config", "filter.x.clean", "sh ops/clean %f")
-    session = enter(host, obeyed=[host / "rules.toml"])
+    session = enter(host, protected=[host / "rules.toml"])
     write(session.machine.root, dict.fromkeys([*targets, "ml.lock", "ops/hooks/new", "Cargo.toml"], "# changed"))
     assert session.collect().apply().written == ("Cargo.toml",)
 

@@ -7,7 +7,7 @@ from envbuild_attest.admission.candidate import AskedName
 from envbuild_attest.admission.facts import Endorsement, InvalidAttestation, SignatureFacts
 from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.evidence.verify import Signer
-from envbuild_attest.policy.model import Grant, Policy, TrustedSigner
+from envbuild_attest.policy.model import Policy, SignerEntry, TrustedSigner
 from envbuild_core.text import count
 
 
@@ -103,7 +103,7 @@ def _entries_that_trust(
     if signer.id in policy.revoked_signers:
         return Reason("revoked", f"the policy revokes the signer {who}")
 
-    entries = [entry for entry in policy.grants if entry.signer.matches(signer)]
+    entries = [entry for entry in policy.signer_entries if entry.signer.matches(signer)]
     if not entries:
         claims = f"issuer {signer.issuer}, repository {signer.repository}, ref {signer.ref}"
         return Reason("untrusted-signer", f"{who} with {claims} is not trusted; {_how_to_trust(policy)}")
@@ -126,7 +126,7 @@ def _entries_that_trust(
     return {entry.signer for entry in entries}
 
 
-def _covers(entry: Grant, name: str) -> bool:
+def _covers(entry: SignerEntry, name: str) -> bool:
     return entry.images is None or any(fnmatchcase(name, pattern) for pattern in entry.images)
 
 

@@ -4,7 +4,7 @@ let
   # The command line has already moved local models into `spec.files`. They are found here when a flake calls mkImage.
   localModels = builtins.filter (model: model ? file) (spec.models or [ ]);
   target = model:
-    let path = model.path or "/models/";
+    let path = model.path or "${lib.layout.guest.models}/";
     in if lib.lastPart path == "" then path + lib.lastPart model.file else path;
 in
 {

@@ -18,7 +18,7 @@ export SOURCE_DATE_EPOCH=946684800 LC_ALL=C TZ=UTC
 # The sandbox's user owns these folders and everything in them. Root owns the rest of the image.
 sandbox_folders=("${guest[home]}" "${guest[nodeModules]}" "${guest[venv]}" "${guest[workspace]}")
 
-# fail MESSAGE: ends the step. build/errors.py finds the message by its prefix, and shows it as the build's error.
+# fail MESSAGE: ends the step. nix_store/errors.py finds the message by its prefix, and shows it as the build's error.
 fail() {
     printf 'envbuild: %s\n' "$*" >&2
     exit 1

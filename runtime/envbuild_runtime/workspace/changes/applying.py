@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from envbuild_attest.policy.model import load_policy
+from envbuild_attest.policy import load_policy
 from envbuild_core import progress
 from envbuild_core.audit.log import AuditLog
 from envbuild_core.errors import EnvbuildError, InputError

@@ -155,6 +155,13 @@ class Changes:
 
         return joined(self.iter_patch())
 
+    @property
+    def relative_patch(self) -> str:
+        """The same as `patch`, but with paths from the workspace even if that is a subfolder of a git repository."""
+        from envbuild_runtime.workspace.changes.patch import joined
+
+        return joined(self.iter_patch(relative=True))
+
     def iter_patch(self, *, relative: bool = False) -> Iterator[str]:
         """Yield the patch in pieces.
 

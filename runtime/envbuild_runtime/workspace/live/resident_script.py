@@ -14,7 +14,7 @@ from envbuild_runtime.workspace.guest_protocol import TransferError, python_comm
 from envbuild_runtime.workspace.guest_workspace import GuestWorkspace
 
 if TYPE_CHECKING:
-    from envbuild_runtime.agent.machine import Process
+    from envbuild_runtime.agent.process import Process
 
 
 class ResidentScript:
