@@ -11,7 +11,7 @@ from envbuild_builder.nix_store.errors import NAMESPACE_FIX, UBUNTU_FIX
 from envbuild_builder.paths import LIBRARY
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.home import Home
-from envbuild_core.upkeep import Diagnosis
+from envbuild_core.maintenance import Diagnosis
 
 _OLDEST_NIX = (2, 8)
 _UBUNTU_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")

@@ -11,7 +11,7 @@ from envbuild_core import progress
 from envbuild_core.files import is_leased, locked, remove_tree
 from envbuild_core.home import Home
 from envbuild_core.image.store import Store
-from envbuild_core.upkeep import Garbage, disk_usage
+from envbuild_core.maintenance import Garbage, disk_usage
 
 _OWN_STORE_PATH = re.compile(r"/nix/store/\w{32}-(envbuild-.*|[0-9a-f]{64}(\.drv)?)")
 

@@ -10,9 +10,9 @@ from envbuild_builder import doctor as builder_doctor
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError
 from envbuild_core.home import Home
+from envbuild_core.maintenance import Diagnosis
 from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count
-from envbuild_core.upkeep import Diagnosis
 from envbuild_runtime import doctor as runtime_doctor
 
 _ROOM_FOR_A_BUILD = 5 * limits.GIB

@@ -13,7 +13,7 @@ from envbuild_core.files import is_leased, locked, remove_tree, write_atomic
 from envbuild_core.home import Home
 from envbuild_core.image.attestations import ATTESTATIONS, read_attestations
 from envbuild_core.image.store import Store
-from envbuild_core.upkeep import Garbage, disk_usage
+from envbuild_core.maintenance import Garbage, disk_usage
 from envbuild_runtime import garbage as runtime_gc
 from envbuild_runtime.workspace.changes import garbage as workspace_upkeep
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from envbuild._images.sbom import Sbom
-from envbuild_attest.advisories.database import Assessment, assess
+from envbuild_attest.advisories.assessment import Assessment, assess
 from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.folder import FolderTree
 from envbuild_attest.scan.inventory import Inventory

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from envbuild_core.errors import HostError
 from envbuild_core.home import Home
+from envbuild_core.maintenance import Diagnosis
 from envbuild_core.settings import Settings
-from envbuild_core.upkeep import Diagnosis
 from envbuild_runtime.isolation import host
 from envbuild_runtime.isolation.jail import Jail
 from envbuild_runtime.isolation.qemu import accelerator

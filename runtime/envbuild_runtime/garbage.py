@@ -7,7 +7,7 @@ from pathlib import Path
 from envbuild_core.digests import short
 from envbuild_core.files import remove_tree
 from envbuild_core.home import Home
-from envbuild_core.upkeep import Garbage, disk_usage
+from envbuild_core.maintenance import Garbage, disk_usage
 from envbuild_runtime.isolation import snapshots
 
 UNUSED_SNAPSHOT_DAYS = 30

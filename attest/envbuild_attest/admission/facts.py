@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from envbuild_attest.advisories.database import Assessment
+from envbuild_attest.advisories.assessment import Assessment
 from envbuild_attest.evidence.bundles import read_bundle
 from envbuild_attest.evidence.statements import Statement, read_statement
 from envbuild_attest.evidence.verify import Signer

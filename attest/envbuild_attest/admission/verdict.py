@@ -9,7 +9,7 @@ from envbuild_core.parsing.units import timestamp
 
 if TYPE_CHECKING:
     from envbuild_attest.admission.facts import Endorsement
-    from envbuild_attest.advisories.database import Assessment
+    from envbuild_attest.advisories.assessment import Assessment
     from envbuild_attest.policy.model import Policy
     from envbuild_attest.scan.inventory import Inventory
     from envbuild_core.image.manifest import ImageConfig, Manifest

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from envbuild_attest.advisories.database import SEVERITIES
+from envbuild_attest.advisories.assessment import SEVERITIES
 from envbuild_attest.advisories.ranges import EVENT_KINDS, VersionRange, ranges_from_events, ranges_from_list
 from envbuild_attest.advisories.storage import package_key
 from envbuild_attest.advisories.versions import ECOSYSTEMS

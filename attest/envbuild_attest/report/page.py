@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from envbuild_attest.admission.verdict import Verdict
-from envbuild_attest.advisories.database import Finding
+from envbuild_attest.advisories.assessment import Finding
 from envbuild_attest.policy.model import SEVERITIES
 from envbuild_attest.report.provenance import BuildSummary
 from envbuild_attest.scan.inventory import RISKS, Model

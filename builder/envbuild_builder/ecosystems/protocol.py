@@ -19,7 +19,7 @@ from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
     from envbuild_builder.nix_store.client import NixStore
-    from envbuild_core.upkeep import Diagnosis
+    from envbuild_core.maintenance import Diagnosis
 
 OptionsT = TypeVar("OptionsT")
 SectionT = TypeVar("SectionT", bound=LockSection)

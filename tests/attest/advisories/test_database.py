@@ -15,7 +15,7 @@ from support.servers.mirrors import Mirror
 
 from envbuild import InputError
 from envbuild_attest.advisories import storage
-from envbuild_attest.advisories.database import assess
+from envbuild_attest.advisories.assessment import assess
 from envbuild_attest.advisories.importer import import_dumps
 from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.folder import FolderTree

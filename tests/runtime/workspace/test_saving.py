@@ -12,7 +12,7 @@ from support.workspaces import repository, snapshot, write
 
 from envbuild_core import limits
 from envbuild_core.errors import EnvbuildError, InputError
-from envbuild_core.upkeep import disk_usage
+from envbuild_core.maintenance import disk_usage
 from envbuild_runtime.workspace.changes import garbage, saved
 from envbuild_runtime.workspace.live import background_saver
 

@@ -18,7 +18,7 @@ from envbuild_attest.admission.gather.bundles import verify_attestation
 from envbuild_attest.admission.gather.cache import ResultCache
 from envbuild_attest.admission.gather.files import ImageFiles
 from envbuild_attest.admission.gather.inventory import compare_sboms, live_inventory
-from envbuild_attest.advisories.database import assess
+from envbuild_attest.advisories.assessment import assess
 from envbuild_attest.policy.model import Policy
 from envbuild_core.image.folder import Image
 

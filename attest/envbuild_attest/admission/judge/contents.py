@@ -9,7 +9,7 @@ from datetime import datetime
 
 from envbuild_attest.admission.facts import Endorsement, HashedBytes, SbomComparison
 from envbuild_attest.admission.verdict import Check, Reason
-from envbuild_attest.advisories.database import Assessment, Finding
+from envbuild_attest.advisories.assessment import Assessment, Finding
 from envbuild_attest.policy.model import SEVERITIES, AdvisoryRules, ModelRules, Policy
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_core.image.manifest import Manifest

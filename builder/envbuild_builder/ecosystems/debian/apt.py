@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envbuild_builder.ecosystems.debian.entries import DebianArtifact
-from envbuild_builder.fetch.mirrors import debian_mirrors
+from envbuild_builder.ecosystems.debian.mirrors import debian_mirrors
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.files import locked

@@ -18,7 +18,7 @@ from envbuild_core.errors import InputError
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
-    from envbuild_core.upkeep import Diagnosis
+    from envbuild_core.maintenance import Diagnosis
 
 _PACKAGE = r"[A-Za-z0-9][A-Za-z0-9+.-]+(=[0-9][A-Za-z0-9.+:~-]*)?"
 
@@ -111,7 +111,7 @@ class DebianEcosystem(Ecosystem[DebianOptions, DebianSection]):
     def diagnose(self) -> "Iterator[Diagnosis]":
         """Check for apt and Debian's keys. Their absence is only a warning, since building needs neither."""
         from envbuild_builder.ecosystems.debian.apt import KEYRING, KEYRING_FIX
-        from envbuild_core.upkeep import Diagnosis
+        from envbuild_core.maintenance import Diagnosis
 
         if not shutil.which("apt-get"):
             yield Diagnosis("apt", "warn", "apt is absent, so this host cannot lock", "lock on Debian or Ubuntu")

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 from huggingface_hub import HfApi, ModelInfo, RepoFile
 
+from envbuild_builder.ecosystems.debian.mirrors import hub_endpoint
 from envbuild_builder.ecosystems.models.entries import HubModel, ModelArtifact, ModelsSection, RepositoryCard
 from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.fetch.fetcher import Fetcher
-from envbuild_builder.fetch.mirrors import hub_endpoint
 from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core import progress
 from envbuild_core.errors import InputError, MalformedError, NetworkError

@@ -17,7 +17,7 @@ from envbuild_core.guest_layout import NODE_MODULES
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
-    from envbuild_core.upkeep import Diagnosis
+    from envbuild_core.maintenance import Diagnosis
 
 
 def _package_name(text: str) -> str:
@@ -87,7 +87,7 @@ class NpmEcosystem(Ecosystem[NpmOptions | None, NpmSection]):
 
     def diagnose(self) -> "Iterator[Diagnosis]":
         """Check for npm. Its absence is only a warning, since building does not need it."""
-        from envbuild_core.upkeep import Diagnosis
+        from envbuild_core.maintenance import Diagnosis
 
         if shutil.which("npm"):
             yield Diagnosis("npm", "ok", "npm is there, for locking [npm] packages")

@@ -13,12 +13,12 @@ from packaging.version import InvalidVersion, Version
 
 from envbuild_builder.ecosystems.python import archives
 from envbuild_builder.ecosystems.python.archives import Metadata
+from envbuild_builder.ecosystems.python.simple_index import IndexFile, list_files
 from envbuild_builder.ecosystems.python.wanted import Need
 from envbuild_builder.fetch.downloads import Download, find_cached
 from envbuild_builder.fetch.fetcher import Fetcher
 from envbuild_builder.fetch.git_archive import archive_commit, split_git_url
 from envbuild_builder.fetch.paths import is_relative_path
-from envbuild_builder.fetch.simple_index import IndexFile, list_files
 from envbuild_builder.fetch.transfer import MirrorError, UnavailableError
 from envbuild_builder.spec.releases import Release
 from envbuild_core.errors import InputError

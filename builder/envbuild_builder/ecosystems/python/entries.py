@@ -49,7 +49,7 @@ class PythonArtifact(Artifact):
 
     def _from_index(self, fetcher: "Fetcher", index: "Endpoint") -> "Download":
         """Find the file on its package's page, since each index lays its files out in its own way."""
-        from envbuild_builder.fetch.simple_index import list_files
+        from envbuild_builder.ecosystems.python.simple_index import list_files
         from envbuild_builder.fetch.transfer import MirrorError
 
         name, _, filename = self.path.partition("/")

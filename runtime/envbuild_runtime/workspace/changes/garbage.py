@@ -1,7 +1,7 @@
 """The part of `envbuild gc` that deals with saved changes."""
 
 from envbuild_core.home import Home
-from envbuild_core.upkeep import Garbage, disk_usage
+from envbuild_core.maintenance import Garbage, disk_usage
 from envbuild_runtime.workspace.changes import saved, storage
 
 
