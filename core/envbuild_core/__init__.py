@@ -6,7 +6,7 @@ This package imports no other part of envbuild. Inside it, a module imports only
     audit/  image/  settings           the audit log, the image format and its store, and `settings.toml`
     home  parsing/                     envbuild's own folders, and strict readers for untrusted input
     files  text                        safe reading, writing and locking of files, and decoding of text
-    digests  errors  guest_layout  limits  platform  progress  upkeep
+    digests  errors  guest_layout  limits  maintenance  platform  progress
 
 Nothing else in this package imports `net/`, so admission, which must work offline, can use all the rest.
 

@@ -36,9 +36,6 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-_SCANNED_PURL_PREFIXES = ("pkg:deb/", "pkg:pypi/", "pkg:npm/")
-"""The kinds of locked package that the scanner can find in an image."""
-
 
 def sign(
     spec: StrPath | None = None,
@@ -188,9 +185,7 @@ def _require_packages(expected: list[str], inventory: Inventory, name: str) -> N
     for package in inventory.packages:
         with suppress(InputError):
             found.add(PackagePattern.parse(package.purl))
-    missing = [
-        purl for purl in expected if purl.startswith(_SCANNED_PURL_PREFIXES) and PackagePattern.parse(purl) not in found
-    ]
+    missing = [purl for purl in expected if PackagePattern.parse(purl) not in found]
     if missing:
         raise EnvbuildError(
             f"`{name}` was not signed: the image lacks {count(len(missing), 'locked package')}: "

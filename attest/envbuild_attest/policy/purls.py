@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from envbuild_core.errors import InputError
 from envbuild_core.text import did_you_mean
 
-TYPES = ("deb", "generic", "huggingface", "nix", "npm", "pypi")
-"""The purl types that an image's packages can have. A pattern of another type could never match, so it is an error."""
-
 
 @dataclass(frozen=True)
 class PackagePattern:
@@ -33,8 +30,9 @@ class PackagePattern:
             raise InputError(
                 f"{text!r} is not a package URL", hint="write pkg:pypi/example or, for one version, pkg:npm/other@1.2.3"
             )
-        if pattern.type not in TYPES:
-            hint = did_you_mean(pattern.type, TYPES) or f"the types are {', '.join(TYPES)}"
+        types = _purl_types()
+        if pattern.type not in types:
+            hint = did_you_mean(pattern.type, types) or f"the types are {', '.join(types)}"
             raise InputError(f"no image has packages of the type in {text!r}", hint=hint)
         return pattern
 
@@ -73,3 +71,10 @@ class PackagePattern:
             if version:
                 version = canonicalize_version(version)
         return cls(purl.type, namespace, name, version)
+
+
+def _purl_types() -> list[str]:
+    """Return the purl types that the scanner can give. A pattern of another type could never match, so it is wrong."""
+    from envbuild_attest.scan.cataloguers.table import CATALOGUERS
+
+    return sorted({"generic", *(cataloguer.purl_type for cataloguer in CATALOGUERS if cataloguer.purl_type)})

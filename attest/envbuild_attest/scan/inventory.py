@@ -33,7 +33,6 @@ _CORE_SOURCES = (
 )
 _UNPACK_BATCH_BYTES = 1 << 20
 
-Ecosystem = Literal["deb", "pypi", "npm", "nix", "generic"]
 Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
 """The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
@@ -52,7 +51,8 @@ class System:
 class Package:
     """One installed copy of a package."""
 
-    ecosystem: Ecosystem
+    ecosystem: str
+    """The type of its package URL, such as `deb` or `pypi`."""
     name: str
     version: str
     purl: str

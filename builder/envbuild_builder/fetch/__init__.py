@@ -2,6 +2,5 @@
 
 Start with `fetcher.py`, which runs downloads in parallel. It uses `transfer.py` to try one mirror after another and
 `downloads.py` to store the result. `git_archive.py` turns a commit into a file, and `variables.py` fills in the
-variables of an address. An ecosystem's artifacts decide which mirrors to ask, with the help of `mirrors.py` and
-`simple_index.py`.
+variables of an address. An ecosystem's artifacts decide which mirrors to ask.
 """

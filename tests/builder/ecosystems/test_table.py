@@ -121,3 +121,8 @@ def test_a_new_ecosystem_is_locked_built_and_found_in_the_sbom(variant, in_works
     dependencies = predicate(signer)["buildDefinition"]["resolvedDependencies"]
     assert "pkg:toy/hello@1.0" in {dependency.get("uri") for dependency in dependencies}
     envbuild("verify", "--deep", project / "envbuild.toml", **options)
+
+    policy = tmp_path / "policy.toml"
+    (key,) = in_workshop.keys.glob("*.pub")
+    policy.write_text(f'[[signers]]\nkey = "{key}"\n[packages]\ndeny = ["pkg:toy/hello"]\n')
+    assert "denied-package" in envbuild("verify", "--policy", policy, status=3, **options).stdout

@@ -107,4 +107,4 @@ def _files(index: TreeIndex, stanza: Mapping[str, str], diversions: Mapping[str,
     return files
 
 
-CATALOGUER = Cataloguer(catalogue, system_level=True)
+CATALOGUER = Cataloguer(catalogue, purl_type="deb", system_level=True)

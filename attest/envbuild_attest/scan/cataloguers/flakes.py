@@ -78,4 +78,4 @@ def _spellings(digest: bytes) -> tuple[str, ...]:
     return f"sha256:{base32}", f"sha256:{digest.hex()}", f"sha256-{base64.b64encode(digest).decode()}"
 
 
-CATALOGUER = Cataloguer(catalogue, system_level=True)
+CATALOGUER = Cataloguer(catalogue, purl_type="nix", system_level=True)

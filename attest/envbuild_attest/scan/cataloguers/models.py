@@ -37,4 +37,4 @@ def _card(record: dict[str, Any]) -> ModelCard:
     )
 
 
-CATALOGUER = Cataloguer(model_cards=read_cards)
+CATALOGUER = Cataloguer(purl_type="huggingface", model_cards=read_cards)

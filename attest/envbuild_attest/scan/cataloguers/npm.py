@@ -79,4 +79,4 @@ def _resolve(index: TreeIndex, packages: Mapping[str, Package], folder: str, nam
         folder = dirname(folder)
 
 
-CATALOGUER = Cataloguer(catalogue, is_repackaged=lambda package: True)
+CATALOGUER = Cataloguer(catalogue, purl_type="npm", is_repackaged=lambda package: True)

@@ -114,4 +114,4 @@ def _bytecode_files(index: TreeIndex) -> Iterator[tuple[str, str]]:
             yield path, f"{match[1]}/{match[2]}.py"
 
 
-CATALOGUER = Cataloguer(catalogue, is_repackaged=_is_importable, generated_files=_bytecode_files)
+CATALOGUER = Cataloguer(catalogue, purl_type="pypi", is_repackaged=_is_importable, generated_files=_bytecode_files)

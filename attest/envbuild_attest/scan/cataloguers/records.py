@@ -30,6 +30,8 @@ class Cataloguer(NamedTuple):
 
     packages: Callable[[TreeIndex, System | None], Iterable[FoundPackage]] = lambda index, system: ()
     """Finds the installed packages, given the tree and its operating system."""
+    purl_type: str | None = None
+    """The type in the package URLs that it gives, such as `pypi`. A policy may name only these types."""
     system_level: bool = False
     """Whether its packages can hold those of other ecosystems, and are never vendored. They claim their files first."""
     is_repackaged: Callable[[Package], bool] = lambda package: False

@@ -1,8 +1,4 @@
-"""Finding the mirrors for Debian's packages and Hugging Face's models, from the user's own configuration.
-
-For Debian this reads apt's sources, proxies and passwords. `envbuild_core.net.indexes` does the same job for Python's
-indexes and npm's registries.
-"""
+"""Finding the mirrors for Debian's packages, from the settings and from apt's own sources, proxies and passwords."""
 
 import os
 import re
@@ -53,15 +49,6 @@ def snapshot_mirrors(home: Home, registry: str, date: str) -> tuple[str, ...]:
     """Return the base URLs at which snapshot archives serve a Debian registry as it was at `date`."""
     archives = Settings.load(home).mirrors.get("debian_snapshot", (SNAPSHOT_ARCHIVE,))
     return tuple(f"{archive}/{_archive_name(registry)}/{date}" for archive in archives)
-
-
-def hub_endpoint() -> Endpoint:
-    """Return the address of the Hugging Face Hub, or `HF_ENDPOINT`, with the user's token if there is one."""
-    from huggingface_hub import get_token
-
-    hub = Endpoint.parse(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
-    token = get_token()
-    return replace(hub, authorization=f"Bearer {token}") if token else hub
 
 
 def _archive_name(registry: str) -> str:

@@ -31,7 +31,7 @@ class ModelArtifact(Artifact):
 
     def download(self, fetcher: "Fetcher") -> "Download":
         """Get the file from the hub that `HF_ENDPOINT` names, or else from the public one."""
-        from envbuild_builder.ecosystems.debian.mirrors import hub_endpoint
+        from envbuild_builder.ecosystems.models.endpoint import hub_endpoint
 
         return fetcher.from_mirrors(self, [hub_endpoint()])
 

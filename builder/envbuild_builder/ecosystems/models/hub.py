@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from huggingface_hub import HfApi, ModelInfo, RepoFile
 
-from envbuild_builder.ecosystems.debian.mirrors import hub_endpoint
+from envbuild_builder.ecosystems.models.endpoint import hub_endpoint
 from envbuild_builder.ecosystems.models.entries import HubModel, ModelArtifact, ModelsSection, RepositoryCard
 from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.fetch.fetcher import Fetcher

@@ -4,8 +4,8 @@ Start with `ecosystem.py`, and `options.py` for the spec's keys. Locking has thr
 
 1. Reading. `requirements_txt.py`, `project.py` and `other_locks.py` each read one kind of file into the common form in
    `wanted.py`.
-2. Solving. `solver.py` has uv choose among the files that `catalogue.py` finds on the indexes. `archives.py` and
-   `declared.py` read a package's metadata without running it.
+2. Solving. `solver.py` has uv choose among the files that `catalogue.py` finds on the indexes, whose pages
+   `simple_index.py` parses. `archives.py` and `declared.py` read a package's metadata without running it.
 3. Pinning. `pinning.py` turns the solution into the section in `entries.py`.
 
 `starter.py` proposes the table for `envbuild init`.

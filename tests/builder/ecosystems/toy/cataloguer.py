@@ -16,4 +16,4 @@ def catalogue(index: TreeIndex, system: System | None) -> Iterator[FoundPackage]
             yield FoundPackage(Package("toy", name, version, purl("toy", name, version), entry.path), {entry.path: ""})
 
 
-CATALOGUER = Cataloguer(catalogue)
+CATALOGUER = Cataloguer(catalogue, purl_type="toy")
