@@ -3,11 +3,6 @@
 To add a name, import it here as itself, describe it in docs/python.md, and record it in tests/formats/public.txt.
 """
 
-from envbuild_attest.advisories.database import Assessment as Assessment
-from envbuild_attest.advisories.database import Finding as Finding
-from envbuild_core.upkeep import Diagnosis as Diagnosis
-from envbuild_core.upkeep import Garbage as Garbage
-
 from envbuild._host.advisories import AdvisoryCoverage as AdvisoryCoverage
 from envbuild._host.advisories import AdvisoryImport as AdvisoryImport
 from envbuild._host.advisories import AdvisoryStatus as AdvisoryStatus
@@ -77,6 +72,8 @@ from envbuild_attest.admission.verdict import AdmissionRefused as AdmissionRefus
 from envbuild_attest.admission.verdict import Check as Check
 from envbuild_attest.admission.verdict import Reason as Reason
 from envbuild_attest.admission.verdict import Verdict as Verdict
+from envbuild_attest.advisories.assessment import Assessment as Assessment
+from envbuild_attest.advisories.assessment import Finding as Finding
 from envbuild_attest.evidence.verify import Signer as Signer
 from envbuild_attest.scan.difference import Change as Change
 from envbuild_builder.build.image import BuiltImage as BuiltImage
@@ -94,6 +91,8 @@ from envbuild_core.errors import InputError as InputError
 from envbuild_core.errors import MalformedError as MalformedError
 from envbuild_core.errors import NetworkError as NetworkError
 from envbuild_core.errors import UnsupportedFormatError as UnsupportedFormatError
+from envbuild_core.maintenance import Diagnosis as Diagnosis
+from envbuild_core.maintenance import Garbage as Garbage
 from envbuild_runtime.errors import GuestError as GuestError
 from envbuild_runtime.request import SandboxOptions as SandboxOptions
 from envbuild_runtime.workspace.changes.changeset import Changes as Changes

@@ -8,7 +8,6 @@ the image's folder, together with the name that the user asked for.
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from envbuild_attest.admission import AskedName, Candidate, ImageRef
 from envbuild_core.digests import is_digest, short

@@ -146,8 +146,8 @@ def test_an_idle_sandbox_and_a_command_that_changes_nothing_send_nothing_to_save
     with Sandbox("base", workspace=project) as box:
         box.run(WORK)
         box.save()
-        names = box._workspace._mirror.names
-        eventually(lambda: not box.save() and not names.news.is_set())
+        names = box._workspace._tracker.monitor
+        eventually(lambda: not box.save() and not names.has_events.is_set())
         channel, frames = box._machine._channel, []
         box.run("sleep 3")  # Lets the round that was gathering finish.
         expect = channel._expect

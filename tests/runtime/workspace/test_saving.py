@@ -60,7 +60,8 @@ def test_a_change_that_is_undone_leaves_no_save(running, home):
 
 
 def test_only_what_changed_is_sent_and_an_ignored_folder_is_not_watched(running, home):
-    running.sh("head -c 5M /dev/urandom >big; mkdir out")
+    # The file arrives whole, so that the background saver cannot be fetching a part of it when the count starts.
+    running.sh("head -c 5M /dev/urandom >../big; mv ../big big; mkdir out")
     running.workspace.save()
     guest, monitor = running.workspace._tracker.guest, running.workspace._tracker.monitor
     allowance = guest.allowance

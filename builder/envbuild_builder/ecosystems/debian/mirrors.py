@@ -1,6 +1,5 @@
 """Finding the mirrors for Debian's packages, from the settings and from apt's own sources, proxies and passwords."""
 
-import os
 import re
 import shlex
 import shutil
