@@ -58,6 +58,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
 
 
+@each_page
+def test_links_that_are_defined_at_the_end_of_a_page_lead_somewhere(page):
+    targets = dict(re.findall(r"(?m)^\[(\S+)\]: (\S+)$", page.read_text()))
+    assert [target for target in targets.values() if not (page.parent / target).exists()] == []
+    assert set(re.findall(r"(?<![`\w])\[(\w[\w/]*(?:\.py|\.nix|/))\](?!\()", page.read_text())) <= targets.keys()
+
+
 def test_every_command_flag_key_and_name_is_in_the_manual():
     rows, _, options = text_of("commands.md").partition("## Output")[0].partition("## The options")
     for name, command in commands().items():
