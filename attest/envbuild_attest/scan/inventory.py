@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -202,11 +203,12 @@ def pack(files: Iterable[File]) -> bytes:
     return bytes(packed)
 
 
+@cache
 def cache_key() -> str:
     """Return a key that changes with the code that decides a scan's result, or its comparison with an SBOM.
 
     Admission caches both results under this key. The source files are hashed and not imported, so a boot that finds its
-    results in the cache never loads the scanner.
+    results in the cache never loads the scanner. A process hashes them only once.
     """
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, cache_key_sources())))
     return f"{REVISION}-{digest.hexdigest()[:16]}"
