@@ -1,13 +1,16 @@
 """Getting a lock's artifacts into the download cache, from whichever mirror still has them."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
-from envbuild_builder.fetch.downloads import Download, WrongContentError, find_cached, save
+from envbuild_builder.fetch.downloads import ALGORITHMS, Download, WrongContentError, find_cached, save
 from envbuild_builder.fetch.git_archive import archive_commit, split_git_url
+from envbuild_builder.fetch.meter import DownloadMeter
+from envbuild_builder.fetch.resuming import ResumingDownload
 from envbuild_builder.fetch.transfer import Client, MirrorError, UnavailableError
 from envbuild_builder.fetch.variables import expand_variables
 from envbuild_core import progress
@@ -53,14 +56,16 @@ class Fetchable(Protocol):
 def fetch_all(artifacts: Iterable[Fetchable], home: Home) -> dict[str, Path]:
     """Return the checked file of each artifact, by its SHA-256. Only files that the cache lacks are downloaded."""
     wanted = {artifact.sha256: artifact for artifact in artifacts}
+    progress.detail(f"checking the cache for {count(len(wanted), 'download')}")
     with ThreadPoolExecutor() as pool:
         found = dict(zip(wanted, pool.map(lambda sha256: find_cached(sha256, home), wanted), strict=True))
     paths = {sha256: download.path for sha256, download in found.items() if download}
     missing = sorted((wanted[key] for key in wanted.keys() - paths), key=lambda item: (-item.size, item.path))
     if missing:
-        size = format_size(sum(artifact.size for artifact in missing))
-        with progress.step(f"Downloading {count(len(missing), 'file')} ({size})"), Fetcher(home) as fetcher:
-            paths |= {download.sha256: download.path for download in fetcher.each(fetcher.fetch, missing)}
+        size = sum(artifact.size for artifact in missing)
+        title = f"Downloading {count(len(missing), 'file')} ({format_size(size)})"
+        with progress.step(title), Fetcher(home) as fetcher:
+            paths |= {download.sha256: download.path for download in fetcher.each(fetcher.fetch, missing, size=size)}
     return paths
 
 
@@ -83,6 +88,7 @@ class Fetcher:
         self.client = Client()
         self._mirrors: dict[Callable[[Home], Any], Any] = {}
         self._mirrors_lock = threading.Lock()
+        self._meter = DownloadMeter()
 
     def __enter__(self) -> "Fetcher":
         return self
@@ -97,17 +103,22 @@ class Fetcher:
                 self._mirrors[find] = find(self.home)
             return cast(T, self._mirrors[find])
 
-    def each(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Run `work` on every item in parallel, and return the results in order. The first failure is raised."""
+    def each(self, work: Callable[[T], R], items: Sequence[T], *, size: int = 0) -> list[R]:
+        """Run `work` on every item in parallel, and return the results in order. The first failure is raised.
+
+        Progress is reported in items and in downloaded bytes. `size` is the total of those bytes, if it is known.
+        """
+        meter = self._meter = DownloadMeter(len(items), size)
         pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
         try:
             futures = [pool.submit(work, item) for item in items]
-            for done, future in enumerate(as_completed(futures), start=1):
+            for future in as_completed(futures):
                 future.result()
-                progress.detail(f"{done} of {len(items)}")
+                meter.add(files=1)
             return [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+            self._meter = DownloadMeter()
 
     def fetch(self, artifact: Fetchable) -> Download:
         """Download a locked artifact. If no mirror has it, the error says what to do about the lock."""
@@ -146,9 +157,25 @@ class Fetcher:
         return download
 
     def take(self, source: Endpoint, hashes: Mapping[str, str], size: int | None = None) -> Download:
-        """Try once to download the file at `source`. A wrong hash or size is a `MirrorError` like any other failure."""
+        """Download the file at `source`, and resume the transfer if it breaks off.
+
+        `hashes` are checked over the whole file. A wrong hash or size is a `MirrorError` like any other failure.
+        """
+        meter = self._meter
+        transfer = ResumingDownload(self.client, source, size, hashed=any(name in hashes for name in ALGORITHMS))
         try:
-            with self.client.open(source, {}) as reply:
-                return save(reply.chunks, self.home, hashes, size)
+            with closing(transfer.chunks()) as chunks:
+                return save(_counted(chunks, meter), self.home, hashes, size)
         except WrongContentError as error:
-            raise MirrorError(source, error.message) from None
+            meter.add(size=-transfer.received)
+            # The fault may lie in the joining of the parts, so a file that was resumed is worth a fresh start.
+            raise MirrorError(source, error.message, transient=transfer.resumes > 0) from None
+        except MirrorError:
+            meter.add(size=-transfer.received)
+            raise
+
+
+def _counted(chunks: Iterable[bytes], meter: DownloadMeter) -> Iterator[bytes]:
+    for chunk in chunks:
+        meter.add(size=len(chunk))
+        yield chunk

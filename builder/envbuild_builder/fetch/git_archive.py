@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from envbuild_builder.fetch.downloads import Download, save
 from envbuild_builder.fetch.paths import is_relative_path
+from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import redact
@@ -34,6 +35,7 @@ def archive_commit(url: str, revision: str, home: Home) -> tuple[str, Download]:
         raise HostError(f"{redact(url)} needs git, which is not installed", hint="sudo apt-get install git")
     if revision.startswith(("-", "+")) or re.search(r"[:*\s]", revision):
         raise InputError(f"{revision!r} is not a branch, tag or commit of {redact(url)}")
+    progress.detail(f"fetching {revision} with git")
     with home.scratch() as scratch:
         _git(scratch, "init", "--quiet", "--bare", "--template=")
         commit = _fetch(scratch, url, revision)

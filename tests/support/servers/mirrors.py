@@ -137,3 +137,27 @@ def _listed(path, data):
 
 def _json(value):
     return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+
+class UnsteadyMirror(Mirror):
+    """A mirror that answers range requests, and that drops each connection after `cut_at` bytes of a file.
+
+    It first sends the replies in `script`, one for each request. None there stands for the usual reply.
+    """
+
+    def __init__(self, cut_at=None):
+        super().__init__()
+        self.cut_at, self.script, self.ranges = cut_at, [], True
+
+    def answer(self, request):
+        """Return the next scripted `Reply`, or else the part of the file that the request asks for."""
+        if self.script and (scripted := self.script.pop(0)):
+            return scripted
+        reply = super().answer(request)
+        whole, tag = reply.body, f'"{hashlib.sha256(reply.body).hexdigest()}"'
+        reply.cut_at, reply.headers = self.cut_at, {"ETag": tag}
+        if self.ranges and request.headers["Range"] and request.headers["If-Range"] in (None, tag):
+            start = int(request.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            reply.status, reply.body = 206, whole[start:]
+            reply.headers["Content-Range"] = f"bytes {start}-{len(whole) - 1}/{len(whole)}"
+        return reply
