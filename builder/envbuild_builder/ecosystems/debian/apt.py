@@ -12,10 +12,13 @@ from contextlib import contextmanager
 from email.parser import HeaderParser
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote, urlsplit
 
 from envbuild_builder.ecosystems.debian.entries import DebianArtifact
-from envbuild_builder.ecosystems.debian.mirrors import debian_mirrors
+from envbuild_builder.ecosystems.debian.keys import NEWER_KEYRING_FIX, key_files, key_problem
+from envbuild_builder.ecosystems.debian.mirrors import SNAPSHOT_DATE_FORMAT, debian_mirrors
+from envbuild_builder.spec.releases import RELEASES
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError, NetworkError
 from envbuild_core.files import locked
@@ -24,8 +27,6 @@ from envbuild_core.net.endpoints import redact
 from envbuild_core.platform import PLATFORM
 from envbuild_core.text import did_you_mean
 
-KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-KEYRING_FIX = "sudo apt-get install debian-archive-keyring"
 _NETWORK_SETTING = re.compile(r"Acquire::(https?::|Check-Valid-Until |Check-Date |ForceIPv[46] |Retries )", re.I)
 _SETTINGS = {
     "APT::Architecture": PLATFORM.debian,
@@ -77,8 +78,7 @@ class DebianArchive:
             suites = {self.release: main, f"{self.release}-updates": main, f"{self.release}-security": security}
             lines = (f"deb {_escaped_for_sources_list(url)} {suite} main\n" for suite, url in suites.items())
             (self._scratch / "sources.list").write_text("".join(lines))
-            progress.detail(f"reading the index of {self.release}")
-            result = self._run("apt-get", "-qq", "update")
+            result = self._fetch_indexes()
             if result.returncode == 0:
                 self.date = self._signed_at()
                 return
@@ -87,11 +87,13 @@ class DebianArchive:
                 raise HostError(f"the disk that holds {self._state} is full", hint="free some space: `envbuild gc`")
             problems.append(redact((failed or [result.stderr])[0].partition(": ")[2].strip()))
             left["debian_security" if f"{self.release}-security" in problems[-1] else "debian"].pop(0)
-        unsigned = any(re.search("NO_PUBKEY|Missing key", problem) for problem in problems)
-        raise NetworkError(
-            "\n".join([f"no mirror has a usable index of Debian {self.release}", *problems]),
-            hint=KEYRING_FIX if unsigned else "set `debian` and `debian_security` under [mirrors] in settings.toml",
-        )
+        report = [f"no mirror has a usable index of Debian {self.release}", *problems]
+        hint = "set `debian` and `debian_security` under [mirrors] in settings.toml"
+        if any(re.search("NO_PUBKEY|Missing key", problem) for problem in problems):
+            if keys := key_problem(RELEASES[self.release]):
+                raise HostError("\n".join([keys.cause, *report]), hint=keys.fix)
+            hint = f"if the mirror signs with a key of its own, have apt trust that key; otherwise {NEWER_KEYRING_FIX}"
+        raise NetworkError("\n".join(report), hint=hint)
 
     def closure(self, wanted: Iterable[str], pins: Mapping[str, str]) -> list[DebianArtifact]:
         """Return the packages that installing `wanted` into an empty root takes, sorted by name.
@@ -100,6 +102,7 @@ class DebianArchive:
         the way of a solution.
         """
         wanted, pins = list(wanted), dict(pins)
+        progress.detail(f"choosing packages of {self.release}")
         while True:
             self._prefer(pins)
             result = self._run("apt-get", "--print-uris", "--yes", "--quiet", "install", "--", *wanted)
@@ -142,11 +145,8 @@ class DebianArchive:
         if not (state / "status").exists():
             (state / "status").touch()
         dump = subprocess.run(["apt-config", "dump"], capture_output=True, text=True, check=False).stdout
-        shell = ["apt-config", "shell", "keys", "Dir::Etc::trustedparts/d"]
-        trusted = subprocess.run(shell, capture_output=True, text=True, check=False).stdout.partition("=")[2]
-        for number, key in enumerate([KEYRING, *sorted(Path(trusted.strip("'\n") or scratch / "empty").glob("*"))]):
-            if key.is_file():
-                (scratch / "keys" / f"{number}{key.suffix}").symlink_to(key)
+        for number, key in enumerate(key_files()):
+            (scratch / "keys" / f"{number}{key.suffix}").symlink_to(key)
         lines = [line for line in dump.splitlines() if _NETWORK_SETTING.match(line)]
         lines += ['Dir::Etc::main "/dev/null";', 'Dir::Etc::parts "/dev/null";']
         (scratch / "apt.conf").write_text("\n".join(lines) + "\n")
@@ -164,21 +164,42 @@ class DebianArchive:
         trust = {"Acquire::https::CaInfo": bundle} if bundle and "::cainfo " not in dump.lower() else {}
         self._options = [f"-o{key}={value}" for key, value in (_SETTINGS | places | trust).items()]
 
-    def _run(self, program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
+    def _start(self, program: str, *arguments: str, stderr: int | IO[str]) -> subprocess.Popen[str]:
+        return subprocess.Popen(
             [program, *self._options, *arguments],
             env={**os.environ, "APT_CONFIG": str(self._scratch / "apt.conf"), "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
             encoding="utf-8",
             errors="replace",
-            check=False,
         )
+
+    def _run(self, program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        with self._start(program, *arguments, stderr=subprocess.PIPE) as process:
+            stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def _fetch_indexes(self) -> subprocess.CompletedProcess[str]:
+        """Run `apt-get update`, and pass on the progress that it reports."""
+        title = f"reading the index of {self.release}"
+        progress.detail(title)
+        with (self._scratch / "errors").open("w+", encoding="utf-8", errors="replace") as errors:
+            with self._start("apt-get", "-qq", "-oAPT::Status-Fd=1", "update", stderr=errors) as process:
+                try:
+                    for line in process.stdout or ():
+                        if found := re.match(r"dlstatus:\d+:(\d+)[^:]*:Retrieving (file \d+ of \d+)", line):
+                            progress.detail(f"{title}: {found[2]}, {found[1]}%")
+                except BaseException:
+                    process.terminate()
+                    raise
+            errors.seek(0)
+            return subprocess.CompletedProcess(process.args, process.returncode, "", errors.read())
 
     def _signed_at(self) -> str:
         releases = (path.read_text(errors="replace") for path in (self._state / "lists").glob("*Release"))
         dates = [parsedate_to_datetime(found[1]) for text in releases if (found := re.search(r"\nDate: (.+)", text))]
-        return max(dates).strftime("%Y%m%dT%H%M%SZ")
+        return max(dates).strftime(SNAPSHOT_DATE_FORMAT)
 
     def _prefer(self, pins: Mapping[str, str]) -> None:
         """Make apt prefer the versions in `pins` from now on."""

@@ -109,13 +109,14 @@ class DebianEcosystem(Ecosystem[DebianOptions, DebianSection]):
         return {"packages": sorted(packages)}
 
     def diagnose(self) -> "Iterator[Diagnosis]":
-        """Check for apt and Debian's keys. Their absence is only a warning, since building needs neither."""
-        from envbuild_builder.ecosystems.debian.apt import KEYRING, KEYRING_FIX
+        """Check for apt and for recent keys of Debian. A lack is only a warning, since building needs neither."""
+        from envbuild_builder.ecosystems.debian.keys import key_problem
+        from envbuild_builder.ecosystems.debian.resolver import TOOLS_RELEASE
         from envbuild_core.maintenance import Diagnosis
 
         if not shutil.which("apt-get"):
             yield Diagnosis("apt", "warn", "apt is absent, so this host cannot lock", "lock on Debian or Ubuntu")
-        elif not KEYRING.exists():
-            yield Diagnosis("apt", "warn", "Debian's archive keys are absent, so this host cannot lock", KEYRING_FIX)
+        elif keys := key_problem(RELEASES[TOOLS_RELEASE]):
+            yield Diagnosis("apt", "warn", f"{keys.cause}, so this host cannot lock", keys.fix)
         else:
             yield Diagnosis("apt", "ok", "apt and Debian's archive keys are there, for locking")

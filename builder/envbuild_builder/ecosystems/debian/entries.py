@@ -26,7 +26,7 @@ class DebianArtifact(Artifact):
     - `tools` make the image, `initrd` is copied into the initrd, and `kernel` boots it.
     """
     snapshot_date: str | None = field(default=None, compare=False, repr=False, metadata=NOT_STORED)
-    """The section's `date`, at which Debian's snapshot archive has the file."""
+    """The section's `date`, at or soon after which Debian's snapshot archive has the file."""
 
     @property
     def installed(self) -> bool:
@@ -35,7 +35,7 @@ class DebianArtifact(Artifact):
 
     def download(self, fetcher: "Fetcher") -> "Download":
         """Get the file from a Debian mirror, or else from the snapshot archive, since mirrors drop old versions."""
-        from envbuild_builder.ecosystems.debian.mirrors import debian_endpoints, snapshot_mirrors
+        from envbuild_builder.ecosystems.debian.mirrors import debian_endpoints, snapshot_dates, snapshot_mirrors
         from envbuild_builder.fetch.transfer import UnavailableError
         from envbuild_core.net.endpoints import Endpoint
 
@@ -45,11 +45,15 @@ class DebianArtifact(Artifact):
             if not self.snapshot_date:
                 raise
             failures = error.failures
-        try:
-            snapshots = snapshot_mirrors(fetcher.home, self.registry, self.snapshot_date)
-            return fetcher.from_mirrors(self, map(Endpoint.parse, snapshots))
-        except UnavailableError as error:
-            raise UnavailableError(f"{self.name} {self.version}", failures + error.failures) from None
+        for date in snapshot_dates(self.snapshot_date):
+            snapshots = snapshot_mirrors(fetcher.home, self.registry, date)
+            try:
+                return fetcher.from_mirrors(self, map(Endpoint.parse, snapshots))
+            except UnavailableError as error:
+                failures += error.failures
+                if not any(failure.status == 404 for failure in error.failures):
+                    break  # No archive answered that it lacks the file, so another date would not help.
+        raise UnavailableError(f"{self.name} {self.version}", failures)
 
 
 class DebianSection(LockSection):
