@@ -1,6 +1,5 @@
 """The builder's checks for `envbuild doctor`: whether this host can build, and whether it can lock."""
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,12 +7,18 @@ from pathlib import Path
 from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.nix_store.client import INSTALL_NIX, check_platform, open_nix, private_store
 from envbuild_builder.nix_store.errors import NAMESPACE_FIX, UBUNTU_FIX
+from envbuild_builder.nix_store.version import (
+    OLDEST_NIX,
+    OLDEST_NIX_FOR_NIXPKGS,
+    UPGRADE_NIX,
+    dotted,
+    installed_version,
+)
 from envbuild_builder.paths import LIBRARY
 from envbuild_core.errors import EnvbuildError, HostError
 from envbuild_core.home import Home
 from envbuild_core.maintenance import Diagnosis
 
-_OLDEST_NIX = (2, 8)
 _UBUNTU_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -35,11 +40,14 @@ def diagnose(home: Home) -> list[Diagnosis]:
 def _check_nix(home: Home) -> Diagnosis:
     if not shutil.which("nix-store"):
         return Diagnosis("nix", "missing", "Nix is not installed", INSTALL_NIX)
-    said = subprocess.run(["nix", "--version"], capture_output=True, text=True, check=False).stdout
-    version = re.search(r"(\d+)\.(\d+)\S*", said)
-    if not version or (int(version[1]), int(version[2])) < _OLDEST_NIX:
-        return Diagnosis("nix", "missing", f"Nix 2.8 or later is needed, and this is {said.strip()!r}", "upgrade Nix")
-    return Diagnosis("nix", "ok", f"Nix {version[0]}, with the store in {private_store(home) or '/nix'}")
+    version = installed_version()
+    if version.level < OLDEST_NIX:
+        problem = f"Nix {dotted(OLDEST_NIX)} or later is needed, and this is {version.description}"
+        return Diagnosis("nix", "missing", problem, UPGRADE_NIX)
+    found = f"{version.description}, with the store in {private_store(home) or '/nix'}"
+    if version.level < OLDEST_NIX_FOR_NIXPKGS:
+        found += f"; [nix] packages from nixpkgs need Nix {dotted(OLDEST_NIX_FOR_NIXPKGS)}"
+    return Diagnosis("nix", "ok", found)
 
 
 def _check_namespaces() -> Diagnosis:

@@ -16,19 +16,24 @@ from pathlib import Path
 from typing import Any
 
 from envbuild_builder.nix_store.errors import explain, step_name
+from envbuild_builder.nix_store.version import NixVersion, installed_version
 from envbuild_builder.paths import BUILD_LOCK
 from envbuild_core import progress
 from envbuild_core.errors import HostError, InputError
 from envbuild_core.files import locked
 from envbuild_core.home import Home
+from envbuild_core.parsing.units import format_size
 from envbuild_core.platform import PLATFORM
+from envbuild_core.text import count
 
 INSTALL_NIX = "sudo apt-get install nix-bin"
 
 _DAEMON_SOCKET = Path("/nix/var/nix/daemon-socket/socket")
 _DATABASE = Path("/nix/var/nix/db/db.sqlite")
 _PR_SET_PDEATHSIG = 1
-_BUILD_ACTIVITY, _LOG_LINE = 105, 101  # Event types in Nix's internal-json log.
+_TRANSFER_ACTIVITY, _ALL_BUILDS_ACTIVITY, _BUILD_ACTIVITY = 101, 104, 105  # Types of activity in Nix's JSON log.
+_LOG_LINE, _PROGRESS = 101, 105  # Types of an activity's result.
+_HAS_CONFIG_SHOW, _HAS_JSON_FORMAT = (2, 20), (2, 33)  # The versions of Nix that deprecate our older calls.
 _KEPT_LOG_LINES = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -82,6 +87,11 @@ class NixStore:
         """Return where a store path is on this host. A private store is not at /nix."""
         return self.store / path.lstrip("/") if self.store else Path(path)
 
+    @cached_property
+    def version(self) -> NixVersion:
+        """The version of Nix's programs."""
+        return installed_version()
+
     def setting(self, name: str) -> Any:
         """Return the value of one of Nix's settings, such as `sandbox`."""
         return self._settings[name]["value"]
@@ -91,6 +101,8 @@ class NixStore:
 
         The program is terminated if this process dies. A failure is raised as an error that names its cause.
         """
+        if program == "nix-instantiate":
+            progress.detail("planning the steps")
         prctl, output = ctypes.CDLL(None).prctl, stdout or self.scratch / "nix-output"
         with (
             open(stdin or os.devnull, "rb") as reader,
@@ -146,18 +158,25 @@ class NixStore:
 
     def each(self, *operation: str, paths: Sequence[str | Path]) -> list[str]:
         """Run a `nix-store` operation on `paths`, in batches that fit a command line, and return the lines printed."""
-        batches = (paths[start : start + 1000] for start in range(0, len(paths), 1000))
-        return [line for batch in batches for line in self.run("nix-store", *operation, *batch).splitlines()]
+        lines = []
+        for start in range(0, len(paths), 1000):
+            if "--add-fixed" in operation:  # This copies every byte. The other operations take no time to speak of.
+                progress.detail(f"copying {count(len(paths) - start, 'file')} into Nix's store")
+            lines += self.run("nix-store", *operation, *paths[start : start + 1000]).splitlines()
+        return lines
 
     def path_info(self, paths: Sequence[str], *options: str) -> dict[str, dict[str, Any]]:
         """Return what the store records about each of `paths` that it has."""
         present = sorted(set(paths) - self.missing(paths))
+        if self.version.level >= _HAS_JSON_FORMAT:
+            options = ("--json-format", "1", *options)
         found = json.loads(self.run("nix", "path-info", "--offline", "--json", *options, *present)) if present else {}
         return found if isinstance(found, dict) else {info["path"]: info for info in found}  # a list before Nix 2.19
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = json.loads(self.run("nix", "show-config", "--json"))
+        command = ("config", "show") if self.version.level >= _HAS_CONFIG_SHOW else ("show-config",)
+        settings: dict[str, Any] = json.loads(self.run("nix", *command, "--json"))
         return settings
 
 
@@ -170,6 +189,11 @@ class _NixLog:
         self.logs: dict[str, deque[str]] = {}
         """The last lines of each derivation's log."""
         self._building: dict[int, str] = {}
+        self._all_builds: int | None = None
+        self._steps_done = self._steps = 0
+        self._transferred: dict[int, int] = {}
+        """The bytes that have arrived in each of Nix's own downloads."""
+        self._shown = ""
         for raw in stream:
             line = raw.decode(errors="replace").rstrip()
             try:
@@ -187,11 +211,31 @@ class _NixLog:
             self._building[event["id"]] = event["fields"][0]
             self.logs[event["fields"][0]] = deque(maxlen=_KEPT_LOG_LINES)
             self._show()
+        elif action == "start" and event["type"] == _ALL_BUILDS_ACTIVITY:
+            self._all_builds = event["id"]
+        elif action == "start" and event["type"] == _TRANSFER_ACTIVITY:
+            self._transferred[event["id"]] = 0
+        elif action == "result" and event["type"] == _PROGRESS:
+            if event["id"] == self._all_builds:
+                self._steps_done, self._steps = event["fields"][:2]
+            elif event["id"] in self._transferred:
+                self._transferred[event["id"]] = event["fields"][0]
+            self._show()
         elif action == "stop" and self._building.pop(event["id"], None):
             self._show()
 
     def _show(self) -> None:
-        progress.detail(", ".join(map(step_name, self._building.values())))
+        """Report the steps that are done, the bytes that Nix has downloaded, and the steps that are under way."""
+        parts = []
+        if self._steps:
+            parts.append(f"{self._steps_done} of {count(self._steps, 'step')} done")
+        if downloaded := sum(self._transferred.values()):
+            parts.append(f"{format_size(downloaded)} downloaded")
+        if self._building:
+            parts.append(f"running {', '.join(map(step_name, self._building.values()))}")
+        if (text := ", ".join(parts)) != self._shown:
+            self._shown = text
+            progress.detail(text)
 
 
 def _without_colour(text: str) -> str:

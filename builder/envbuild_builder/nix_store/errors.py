@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from envbuild_builder.nix_store.version import UPGRADE_NIX
 from envbuild_core.errors import EnvbuildError, HostError
 
 UBUNTU_FIX = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
@@ -16,6 +17,7 @@ _NO_NAMESPACES = re.compile(
     r"bwrap: .*(namespace|uid map|Operation not permitted|Permission denied)|kernel namespaces|cloning builder process"
     r"|unable to (start build process|fork)|(setting up|in) a private mount|/proc/\w+/(uid_map|setgroups)"
 )
+_NIXPKGS_NEEDS = re.compile(r"This version of Nixpkgs requires .*?(?:>=|at least) (\d[\d.]*\d)", re.S)
 _OFFLINE = re.compile(r"Temporary failure (in name resolution|resolving)|Could not resolve|EAI_AGAIN|is unreachable")
 
 
@@ -45,6 +47,9 @@ def explain(errors: Sequence[str], logs: Mapping[str, Sequence[str]], store: Pat
     if found := _NO_NAMESPACES.search(text):
         line = next(line for line in text.splitlines() if found[0] in line)
         return HostError(f"this host does not let Nix make its sandbox: {_cause(line)}", hint=NAMESPACE_FIX)
+    if not failed and (found := _NIXPKGS_NEEDS.search(text)):
+        problem = f"this revision of nixpkgs needs Nix {found[1]} or later, and this host's is older"
+        return HostError(problem, hint=f"{UPGRADE_NIX}, or name an older branch of nixpkgs")
     if not failed:
         return BuildError(f"Nix failed: {_cause(next((each for each in errors if 'error:' in each), errors[0]))}")
     own = [line for line in log if line.startswith(_OWN_PREFIX)][-1:]

@@ -2,18 +2,22 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from envbuild_builder.ecosystems.flakes.entries import FlakePackage, FlakesSection
 from envbuild_builder.ecosystems.flakes.references import FlakeReference
 from envbuild_builder.ecosystems.protocol import LockRequest, StorePreparation
 from envbuild_builder.nix_store.client import NixStore, open_nix
 from envbuild_builder.nix_store.errors import BuildError
+from envbuild_builder.nix_store.version import OLDEST_NIX_FOR_NIXPKGS, UPGRADE_NIX, dotted
 from envbuild_builder.paths import EXPORTED_DOWNLOADS, LIBRARY
 from envbuild_builder.spec.local_files import copy_entries
 from envbuild_builder.spec.model import Spec
-from envbuild_core.errors import InputError
+from envbuild_core import progress
+from envbuild_core.errors import HostError, InputError
 from envbuild_core.home import Home
 
 _EXPORTED_CLOSURE = "nix-packages"
@@ -76,30 +80,49 @@ def export_closure(
 def _evaluate(nix: NixStore, spec: Spec, reference: FlakeReference, revision: str | None = None) -> FlakePackage:
     """Return the package's entry for the lock, as its flake has it today or at `revision`."""
     url = _local_copy(nix, spec, reference) if reference.local else reference.at(revision)
+    progress.detail(f"evaluating {reference.label}")
     try:
         refresh = () if revision else ("--refresh",)
-        locked = json.loads(nix.run("nix", "flake", "metadata", "--json", *refresh, *_PINNED, "--", url))["locked"]
+        metadata = json.loads(nix.run("nix", "flake", "metadata", "--json", *refresh, *_PINNED, "--", url))
+        locked = metadata["locked"]
         if url.startswith("git") and "rev" not in locked:
             raise InputError(f"{reference.text} has uncommitted changes", hint="commit them, or write ./FOLDER#PACKAGE")
+        nar_hash = _nar_hash(nix, metadata)
         installable = f"{url if reference.local else reference.at(locked.get('rev'))}#{reference.attribute}"
         describe = (LIBRARY / "package.nix").read_text()
         answer = nix.run("nix", "eval", "--json", "--apply", describe, *_PINNED, *_NO_BUILDING, "--", installable)
     except BuildError as error:
-        unlocked = "requires lock file changes" in error.message
-        raise InputError(
-            f"cannot evaluate {reference.text}: {error.message.removeprefix('Nix failed: ')}",
-            hint="run `nix flake lock` in that flake, so that its own inputs are pinned" if unlocked else None,
-        ) from None
+        problem = f"cannot evaluate {reference.text}: {error.message.removeprefix('Nix failed: ')}"
+        raise InputError(problem, hint=_evaluation_hint(nix, error)) from None
+    except HostError as error:
+        raise HostError(f"cannot evaluate {reference.text}: {error.message}", hint=error.hint) from None
     described = json.loads(answer)
     return FlakePackage(
         name=reference.attribute,
-        version=locked.get("rev") or locked["narHash"],
+        version=locked.get("rev") or nar_hash,
         revision=locked.get("rev"),
-        nar_hash=locked["narHash"],
+        nar_hash=nar_hash,
         derivation=described["derivation"],
         outputs=described["outputs"],
         reference=reference.digest,
     )
+
+
+def _nar_hash(nix: NixStore, metadata: dict[str, Any]) -> str:
+    """Return the hash of a flake's files. Determinate Nix leaves it out of the metadata, but `prefetch` gives it."""
+    if known := metadata["locked"].get("narHash"):
+        return str(known)
+    return str(json.loads(nix.run("nix", "flake", "prefetch", "--json", *_PINNED, "--", metadata["url"]))["hash"])
+
+
+def _evaluation_hint(nix: NixStore, error: BuildError) -> str | None:
+    if "requires lock file changes" in error.message:
+        return "run `nix flake lock` in that flake, so that its own inputs are pinned"
+    # On an old Nix, nixpkgs can fail on syntax or on a missing builtin before it reaches its own check of the version.
+    if nix.version.level < OLDEST_NIX_FOR_NIXPKGS and re.search("syntax error|' missing|undefined var", error.message):
+        needed = dotted(OLDEST_NIX_FOR_NIXPKGS)
+        return f"this is {nix.version.description}, and nixpkgs needs {needed}; if the flake uses it, {UPGRADE_NIX}"
+    return None
 
 
 def _realise(nix: NixStore, spec: Spec, reference: FlakeReference, locked: FlakePackage, trust_cache: bool) -> None:
