@@ -1,9 +1,11 @@
 """Pinning a model repository, with the real client and a hub on loopback."""
 
 import hashlib
+import json
 
 import pytest
 from support.servers.mirrors import Hub
+from support.servers.registry import Reply
 
 from envbuild import EnvbuildError
 from envbuild_builder.fetch.fetcher import fetch_all
@@ -52,4 +54,46 @@ def test_a_missing_token_and_a_pattern_that_matches_nothing_are_explained(projec
         project.write('[[models]]\nhuggingface = "team/model"\ninclude = ["*.gguf"]').resolve("models")
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(EnvbuildError, match="needs HF_TOKEN"):
+        project.write(SPEC).resolve("models")
+
+
+def gate(hub, commit, status):
+    """Make the hub list a commit's files with their hashes masked, and answer `status`, if any, for each file."""
+    tree = f"/api/models/team/model/tree/{commit}"
+    listing = json.loads(hub.page(tree).body)
+    for entry in listing:
+        if "lfs" in entry:
+            entry["lfs"]["oid"] = "*" * 64
+        if status:
+            hub.files[f"/team/model/resolve/{commit}/{entry['path']}"] = Reply(status)
+    hub.files[tree] = json.dumps(listing).encode()
+
+
+@pytest.mark.parametrize("include", ["*.onnx", "*.json"])
+def test_a_gated_model_says_how_to_get_access(project, hub, monkeypatch, include):
+    hub.authorization = None
+    gate(hub, hub.commit(FILES), 403)
+    project.write(f'[[models]]\nhuggingface = "team/model"\ninclude = ["{include}"]')
+    with pytest.raises(EnvbuildError, match=r"(?s)team/model is gated.*your token does not open it.*accept its terms"):
+        project.resolve("models")
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(EnvbuildError, match=r"(?s)team/model is gated.*no token is set.*set HF_TOKEN"):
+        project.resolve("models")
+
+
+def test_a_masked_hash_is_computed_from_the_file_and_a_build_without_access_says_why(project, hub, home):
+    commit = hub.commit(FILES)
+    gate(hub, commit, None)
+    project.write(SPEC).resolve("models")
+    weights = project.section.artifacts[-1]
+    assert weights.sha256 == hashlib.sha256(b"weights").hexdigest()
+    fetch_all([weights], home)[weights.sha256].unlink()
+    gate(hub, commit, 403)
+    with pytest.raises(EnvbuildError, match="team/model is gated"):
+        fetch_all([weights], home)
+
+
+def test_the_hubs_request_for_a_wait_is_heard_when_a_model_is_looked_up(project, hub):
+    hub.files["/api/models/team/model"] = Reply(429, headers={"Retry-After": "3600"})
+    with pytest.raises(EnvbuildError, match="asks for a wait of 3,600 s"):
         project.write(SPEC).resolve("models")

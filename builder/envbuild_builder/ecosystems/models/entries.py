@@ -31,9 +31,10 @@ class ModelArtifact(Artifact):
 
     def download(self, fetcher: "Fetcher") -> "Download":
         """Get the file from the hub that `HF_ENDPOINT` names, or else from the public one."""
-        from envbuild_builder.ecosystems.models.endpoint import hub_endpoint
+        from envbuild_builder.ecosystems.models.endpoint import explaining_refusal, hub_endpoint
 
-        return fetcher.from_mirrors(self, [hub_endpoint()])
+        with explaining_refusal(self.name):
+            return fetcher.from_mirrors(self, [hub_endpoint()])
 
 
 class RepositoryCard(LockEntry):

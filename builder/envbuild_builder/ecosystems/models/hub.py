@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from huggingface_hub import HfApi, ModelInfo, RepoFile
 
-from envbuild_builder.ecosystems.models.endpoint import hub_endpoint
+from envbuild_builder.ecosystems.models.endpoint import explaining_refusal, hub_endpoint
 from envbuild_builder.ecosystems.models.entries import HubModel, ModelArtifact, ModelsSection, RepositoryCard
 from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.fetch.fetcher import Fetcher
 from envbuild_builder.fetch.paths import is_relative_path
+from envbuild_builder.fetch.transfer import MirrorError
 from envbuild_core import progress
 from envbuild_core.errors import InputError, MalformedError, NetworkError
 from envbuild_core.net import http
+from envbuild_core.net.endpoints import Endpoint
 from envbuild_core.text import did_you_mean
 
 _TIMEOUT_SECONDS = 60
@@ -29,7 +32,9 @@ def pin(request: LockRequest[ModelsSection], models: Iterable[HubModel]) -> Mode
         for model in models:
             asked = f"{model.repository}@{model.revision or 'main'}"
             kept = None if model.repository.lower() in upgrade else previous.commits.get(asked)
-            info, files = _look_up(model, kept or model.revision)
+            progress.detail(f"looking up {model.repository}")
+            look_up = partial(_look_up, model, kept or model.revision)
+            info, files = fetcher.client.first(f"the list of {model.repository}'s files", [hub_endpoint()], look_up)
             commit = commits[asked] = str(info.sha)
             artifacts += _artifacts(model, commit, _included(model, files), previous, fetcher)
             # The hub's tags can change while the commit does not, and that must not change the image.
@@ -38,9 +43,8 @@ def pin(request: LockRequest[ModelsSection], models: Iterable[HubModel]) -> Mode
     return ModelsSection(artifacts=tuple(artifacts), commits=commits, repositories=tuple(cards))
 
 
-def _look_up(model: HubModel, revision: str | None) -> tuple[ModelInfo, list[RepoFile]]:
+def _look_up(model: HubModel, revision: str | None, hub: Endpoint) -> tuple[ModelInfo, list[RepoFile]]:
     """Ask the hub for a repository's metadata at `revision`, and for the files of that commit."""
-    hub = hub_endpoint()
     api = HfApi(hub.url, headers={"authorization": hub.authorization} if hub.authorization else None)
     what = model.repository + (f" at {revision}" if revision else "")
     try:
@@ -50,7 +54,11 @@ def _look_up(model: HubModel, revision: str | None) -> tuple[ModelInfo, list[Rep
         tree = api.list_repo_tree(model.repository, revision=info.sha, recursive=True)
         return info, sorted((entry for entry in tree if isinstance(entry, RepoFile)), key=lambda file: file.path)
     except Exception as error:  # The client lets through the errors of its HTTP library and of parsing the answer.
-        if (status := getattr(getattr(error, "response", None), "status_code", 0)) in (401, 403, 404):
+        response = getattr(error, "response", None)
+        status = getattr(response, "status_code", 0)
+        if response is not None and status in http.TRANSIENT_STATUSES:
+            raise MirrorError.from_status(hub, status, response.reason_phrase, response.headers) from None
+        if status in (401, 403, 404):
             hint = "check the name and the revision; a private or gated model needs HF_TOKEN"
             raise NetworkError(f"{hub.url} does not offer the model {what} ({status})", hint=hint) from None
         problem = f"it answered {status}" if status else http.explain(error)
@@ -75,7 +83,10 @@ def _included(model: HubModel, files: list[RepoFile]) -> list[RepoFile]:
 def _artifacts(
     model: HubModel, commit: str, files: list[RepoFile], previous: ModelsSection, fetcher: Fetcher
 ) -> list[ModelArtifact]:
-    """Pin `files`. The hub knows the SHA-256 of large (LFS) files only, so the others are downloaded and hashed."""
+    """Pin `files`, downloading and hashing those for which the hub gives no SHA-256.
+
+    It gives one for large (LFS) files only, and puts asterisks in its place if the user may not read a gated model.
+    """
     known = {artifact.path: artifact for artifact in previous.artifacts}
 
     def artifact(file: RepoFile) -> ModelArtifact:
@@ -84,11 +95,12 @@ def _artifacts(
         path, target = f"{model.repository}/resolve/{commit}/{file.path}", f"{model.path}/{file.path}"
         if path in known:
             return replace(known[path], target=target)
-        if file.lfs:
+        if file.lfs and re.fullmatch("[0-9a-f]{64}", str(file.lfs.sha256)):
             size, sha256 = file.lfs.size, file.lfs.sha256
         else:
             what = f"{file.path} of {model.repository}"
-            download = fetcher.client.first(what, [hub_endpoint()], lambda hub: fetcher.take(hub.below(path), {}))
+            with explaining_refusal(model.repository):
+                download = fetcher.client.first(what, [hub_endpoint()], lambda hub: fetcher.take(hub.below(path), {}))
             size, sha256 = download.size, download.sha256
         return ModelArtifact(
             name=model.repository,
