@@ -12,7 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from envbuild_builder.ecosystems.npm.engines import warn_of_engines
 from envbuild_builder.ecosystems.npm.entries import NpmArtifact, NpmSection
+from envbuild_builder.ecosystems.npm.natives import with_guest_natives
 from envbuild_builder.ecosystems.npm.project import KINDS, NpmProject, check_from_registry
 from envbuild_builder.ecosystems.npm.registry import download_tarball, list_versions
 from envbuild_builder.ecosystems.npm.solver import solve
@@ -29,6 +31,7 @@ from envbuild_core.net.indexes import npm_registries
 _NPM_PLACE = f"{GLOBAL_NODE_MODULES.lstrip('/')}/npm"
 _COMPILERS = ("g++", "gcc", "libc6-dev", "libnode-dev", "make")
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
+_IGNORED_KEYS = ("patchedDependencies", "packageExtensions")
 _LAYOUT_KEYS = ("dependencies", "optionalDependencies", "peerDependencies", "peerDependenciesMeta", "os", "cpu", "libc")
 
 
@@ -77,9 +80,11 @@ class _NpmPinner:
         keys = sorted(places)
         tarballs = self._fetcher.each(lambda key: self._tarball(*key, entries[places[key][0]]), keys)
         artifacts, skipped, needs_compilers = [], set(), False
+        manifests = {}
         for (name, version), tarball in zip(keys, tarballs, strict=True):
             if not suits_guest(tarball.manifest):  # Older package-lock.json files do not record `libc`.
                 continue
+            manifests[f"{name} {version}"] = tarball.manifest
             runs_scripts = tarball.has_scripts and name in allow_scripts
             targets = tuple(f"/{place}" for place in places[name, version])
             artifacts.append(replace(tarball.artifact, targets=targets, scripts=runs_scripts))
@@ -87,6 +92,7 @@ class _NpmPinner:
                 needs_compilers = True
             if tarball.has_scripts and not runs_scripts:
                 skipped.add(name)
+        warn_of_engines(self._request.spec.release, self._project.own, manifests)
         if skipped:
             progress.note(f"Install scripts will not run unless named in allow_scripts: {', '.join(sorted(skipped))}")
         for name in sorted(set(allow_scripts) - {artifact.name for artifact in artifacts}):
@@ -102,6 +108,7 @@ class _NpmPinner:
         """Return everything to install, by place: the project's own tree if it has one, or else a solved one."""
         project = self._project
         if project.tree is None:
+            self._warn_of_ignored_keys()
             manifest = {key: dict(table) for key, table in project.manifest.items()}
             for kind in manifest.keys() & set(KINDS):
                 for name, wanted in project.manifest[kind].items():
@@ -113,10 +120,16 @@ class _NpmPinner:
                 manifest | {"dependencies": manifest.get("dependencies", {}) | added}, self._old_tree()
             )
         else:
-            entries = installed(project.tree, self._what)
+            entries = installed(with_guest_natives(project.tree, self._what, self._fetcher), self._what)
             if project.added:
                 entries |= self._added_beside(entries)
         return entries | self._npm_itself()
+
+    def _warn_of_ignored_keys(self) -> None:
+        """Name the keys of a package.json that would change what npm installs, and that are not passed on to it."""
+        for what, manifest in self._project.own.items():
+            for key in filter(manifest.get, _IGNORED_KEYS):
+                progress.warn(f"{what}: `{key}` is not applied, so the image has those packages as they were published")
 
     def _solve(self, manifest: Mapping[str, Any], seed: Tree, *, shallow: bool = False) -> dict[str, Entry]:
         """Have npm lay out a tree for `manifest` that keeps what it can of `seed`, and return the guest's part."""

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from envbuild_builder.ecosystems.npm.names import is_npm_name
-from envbuild_core.errors import InputError, check_format
+from envbuild_core.errors import InputError, UnsupportedFormatError
 from envbuild_core.net.endpoints import redact
 from envbuild_core.text import read_text
 
@@ -16,6 +16,9 @@ KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDepende
 """The keys of a package.json that list dependencies."""
 
 _RANGE = re.compile(r"(?!\.)[\w .^~<>=|*+-]*", re.ASCII)
+_NEWEST_LOCK = 4
+"""The newest `lockfileVersion` that is read. npm 12 writes 4 for a project with patches or package extensions. An
+extension's effect is in the entries' own dependencies, so only the patches make it differ from 3."""
 _OTHER_TOOLS = ("yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb")
 
 
@@ -30,6 +33,8 @@ class NpmProject:
     added: Mapping[str, str]
     """The spec's own `packages`, as a version range for each name."""
     files: tuple[Path, ...]
+    own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The manifests of the project and its workspaces, by what to call them. They are read only for warnings."""
 
     def identity(self) -> dict[str, Any]:
         """Return what decides the lock, as JSON. Addresses are left out, since developers' registries differ."""
@@ -52,16 +57,28 @@ def read_project(spec_path: Path, packages: Sequence[str], source: Path | None) 
         hint = 'use from = "package.json", or run `npm install --package-lock-only`'
         raise InputError(f"{spec_path}: `npm.from` cannot read {source.name}", hint=hint)
     document = _read_json(source)
-    if "lockfileVersion" not in document:
+    if not _is_lock(document):
         if document.get("workspaces"):
             raise InputError(f"{source} has workspaces", hint='run `npm install`, and use from = "package-lock.json"')
-        return NpmProject(_manifest(document, source), None, added, (source,))
-    tree = document.get("packages")
-    check_format(str(source), document["lockfileVersion"], 3)
-    if not isinstance(tree, dict) or not all(isinstance(entry, dict) for entry in tree.values()):
-        hint = "run `npm install --package-lock-only --lockfile-version 3`"
-        raise InputError(f"{source} is from npm 6 or older, or is damaged", hint=hint)
-    return NpmProject(_manifest(tree.get("", {}), source), tree, added, (source,))
+        return NpmProject(_manifest(document, source), None, added, (source,), {str(source): document})
+    tree = _lock_tree(document, source)
+    own = {
+        f"the workspace {place} in {source}" if place else str(source): entry
+        for place, entry in tree.items()
+        if "node_modules/" not in place and not entry.get("extraneous")
+    }
+    return NpmProject(_manifest(tree.get("", {}), source), tree, added, (source,), own)
+
+
+def registry_package(name: str, wanted: object) -> tuple[str, str] | None:
+    """Return the package and the range that the dependency `name@wanted` asks a registry for, following an alias.
+
+    Return None if the dependency does not come from a registry.
+    """
+    alias = re.fullmatch(r"npm:(@?[^@]+)(?:@(.*))?", str(wanted))
+    package, version = (alias[1], alias[2] or "") if alias else (name, str(wanted))
+    is_range = _RANGE.fullmatch(version) and not version.endswith((".tgz", ".tar", ".tar.gz"))
+    return (package, version) if is_range and is_npm_name(name) and is_npm_name(package) else None
 
 
 def check_from_registry(name: str, wanted: object, where: str) -> None:
@@ -69,12 +86,45 @@ def check_from_registry(name: str, wanted: object, where: str) -> None:
 
     Git, URL and folder dependencies are refused because npm would run their `prepare` scripts to pack them.
     """
-    alias = re.fullmatch(r"npm:(@?[^@]+)(?:@(.*))?", str(wanted))
-    version = (alias[2] or "") if alias else str(wanted)
-    named = is_npm_name(name) and (not alias or is_npm_name(alias[1]))
-    if not named or not _RANGE.fullmatch(version) or version.endswith((".tgz", ".tar", ".tar.gz")):
+    if registry_package(name, wanted) is None:
         problem = f"{where}: {redact(f'{name}@{wanted}')!r} is not a package in a registry"
         raise InputError(problem, hint="write name or name@version; git, URL and folder dependencies cannot be pinned")
+
+
+def _is_lock(document: Mapping[str, Any]) -> bool:
+    """Return whether a document is a lock. Those from before npm 5 have no version, but an object for each package."""
+    listed = document.get("dependencies")
+    pinned = isinstance(listed, dict) and any(isinstance(each, dict) and "version" in each for each in listed.values())
+    return "lockfileVersion" in document or pinned
+
+
+def _lock_tree(document: Mapping[str, Any], path: Path) -> dict[str, dict[str, Any]]:
+    """Return the `packages` of a package-lock.json, or raise an error that says why they cannot be installed."""
+    version, tree = document.get("lockfileVersion", 1), document.get("packages")
+    rewrite = "run `npm install --package-lock-only --lockfile-version 3`"
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: `lockfileVersion` must be a whole number, such as 3", hint=rewrite)
+    if version > _NEWEST_LOCK:
+        raise UnsupportedFormatError(
+            f"{path} has lockfileVersion {version}, and this envbuild reads 2 to {_NEWEST_LOCK}: "
+            "npm raises that number for features without which the wrong code would be installed",
+            hint=f'upgrade envbuild, or {rewrite}, or give up its pins with from = "package.json"',
+        )
+    if version == 1 and tree is None:
+        problem = f"{path} is from npm 6 or older, whose locks do not record which platforms a package is for"
+        raise InputError(problem, hint=rewrite)
+    if not isinstance(tree, dict) or not all(isinstance(entry, dict) for entry in tree.values()):
+        raise InputError(f"{path} is damaged: `packages` must hold an object for each package", hint=rewrite)
+    for place, entry in tree.items():
+        if version > 3 and (patch := entry.get("patched")):
+            file = patch.get("path") if isinstance(patch, dict) else patch
+            raise InputError(
+                f"{path} has lockfileVersion {version} because npm patches {place} with {file}, "
+                "and envbuild does not apply npm's patches",
+                hint="use `overrides` to take a release that has the change, and remove `patchedDependencies` from "
+                'package.json; or use from = "package.json", which installs the package unpatched',
+            )
+    return tree
 
 
 def _parse_package(text: str, where: str) -> tuple[str, str]:

@@ -29,10 +29,16 @@ def download_tarball(
 
 def list_versions(fetcher: Fetcher, registry: Endpoint, name: str) -> dict[str, dict[str, Any]]:
     """Return the `dist` object, with the tarball's address and hash, of each version of a package."""
+    return {version: manifest["dist"] for version, manifest in list_manifests(fetcher, registry, name).items()}
+
+
+def list_manifests(fetcher: Fetcher, registry: Endpoint, name: str) -> dict[str, dict[str, Any]]:
+    """Return the part of each version's package.json that installing needs, with its `dist` object."""
     page = registry.link(f"{registry.url}/{name.replace('/', '%2f')}")
     _, body = fetcher.client.read(page, {"Accept": "application/vnd.npm.install-v1+json, application/json;q=0.8"})
     try:
-        return {version: dict(entry["dist"]) for version, entry in json.loads(body)["versions"].items()}
+        versions = json.loads(body)["versions"]
+        return {version: {**entry, "dist": dict(entry["dist"])} for version, entry in versions.items()}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise MirrorError(page, "the answer is not a page of an npm registry") from None
 

@@ -15,17 +15,19 @@ from typing import Any
 
 from envbuild_builder.ecosystems.npm.tree import Tree
 from envbuild_builder.spec.releases import Release
+from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkError
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import Endpoint, redact
 from envbuild_core.net.indexes import npm_registries
 from envbuild_core.platform import PLATFORM
+from envbuild_core.text import count
 
 _OPTIONS = (
     *("--package-lock-only", "--package-lock", "--lockfile-version=3", "--save", "--no-dry-run", "--no-global"),
     *("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier", "--no-engine-strict"),
     *(f"--os={PLATFORM.os}", f"--cpu={PLATFORM.npm}", f"--libc={PLATFORM.libc}"),
-    *("--loglevel=error", "--logs-max=0", "--color=false", "--no-json"),
+    *("--loglevel=http", "--logs-max=0", "--color=false", "--no-json"),
     *("--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=3000"),
 )
 """npm's options. Even defaults are spelled out, since the user's own npm configuration could change them."""
@@ -54,14 +56,40 @@ def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home,
             lock.write_text(json.dumps({"lockfileVersion": 3, "packages": {**seed, "": manifest}}))
             command = [npm, "install", *_OPTIONS, f"--prefix={folder}", f"--cache={folder / 'cache'}"]
             command.append(f"--install-strategy={'shallow' if shallow else 'hoisted'}")
-            environment = _environment(registry, release)
-            result = subprocess.run(command, cwd=folder, env=environment, input="", capture_output=True, text=True)
-            if result.returncode == 0:
+            status, stderr = _run(command, folder, _environment(registry, release))
+            if status == 0:
                 return dict(json.loads(lock.read_bytes())["packages"])
-        errors.append(_explain(result.stderr))
+        errors.append(_explain(stderr))
         if not isinstance(errors[-1], NetworkError):
             raise errors[-1]
     raise errors[-1] if errors else InputError("no npm registry is configured")
+
+
+def _run(command: list[str], folder: Path, environment: Mapping[str, str]) -> tuple[int, str]:
+    """Run npm, and return its exit status and its error output. Its log of requests is reported as progress."""
+    progress.detail("npm is choosing versions")
+    errors, requests = [], 0
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        try:
+            for line in process.stderr or ():
+                if line.startswith("npm http fetch"):
+                    requests += 1
+                    progress.detail(f"npm is choosing versions: {count(requests, 'request')} done")
+                elif not re.match("npm (http|notice|warn|WARN)", line):
+                    errors.append(line)
+        except BaseException:
+            process.kill()
+            raise
+    return process.returncode, "".join(errors)
 
 
 def _environment(registry: Endpoint, release: Release) -> dict[str, str]:

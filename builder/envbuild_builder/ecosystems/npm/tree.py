@@ -72,14 +72,20 @@ def _edges(entry: Entry) -> Iterator[tuple[str, str, object]]:
             yield from ((kind, name, wanted) for name, wanted in table.items())
 
 
+def find_place(tree: Tree, place: str, name: str) -> str | None:
+    """Return where Node finds `name` for the package at `place`, looking in every node_modules from there upwards."""
+    parts = place.split("/") if place else []
+    places = ("/".join([*parts[:length], "node_modules", name]) for length in range(len(parts), -1, -1))
+    return next((each for each in places if each in tree), None)
+
+
 def _dependencies(tree: Tree, place: str, what: str) -> Iterator[str]:
-    """Yield the place where Node would find each dependency, looking in every node_modules from `place` upwards."""
-    edges, parts = list(_edges(tree[place])), place.split("/") if place else []
+    """Yield the place of each dependency of the package at `place`."""
+    edges = list(_edges(tree[place]))
     optional = {name for kind, name, _ in edges if kind == "optionalDependencies"}
     bundled = tree[place].get("inBundle") or tree[place].get("bundleDependencies")
     for kind, name, _ in edges:
-        places = ("/".join([*parts[:length], "node_modules", name]) for length in range(len(parts), -1, -1))
-        if found := next((each for each in places if each in tree), None):
+        if found := find_place(tree, place, name):
             yield found
         elif kind == "dependencies" and name not in optional and not bundled:
             raise InputError(f"{what} lacks {name}, which {place or 'the project'} needs", hint="run `npm install`")
