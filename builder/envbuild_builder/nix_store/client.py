@@ -31,10 +31,11 @@ INSTALL_NIX = "sudo apt-get install nix-bin"
 _DAEMON_SOCKET = Path("/nix/var/nix/daemon-socket/socket")
 _DATABASE = Path("/nix/var/nix/db/db.sqlite")
 _PR_SET_PDEATHSIG = 1
-_TRANSFER_ACTIVITY, _ALL_BUILDS_ACTIVITY, _BUILD_ACTIVITY = 101, 104, 105  # Types of activity in Nix's JSON log.
+_TRANSFER_ACTIVITY, _BUILD_ACTIVITY = 101, 105  # Types of activity in Nix's JSON log.
 _LOG_LINE, _PROGRESS = 101, 105  # Types of an activity's result.
 _HAS_CONFIG_SHOW, _HAS_JSON_FORMAT = (2, 20), (2, 33)  # The versions of Nix that deprecate our older calls.
 _KEPT_LOG_LINES = 200
+_PLANNED_BUILDS = re.compile(r"(?:this derivation|these (\d+) derivations) will be built")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -189,7 +190,6 @@ class _NixLog:
         self.logs: dict[str, deque[str]] = {}
         """The last lines of each derivation's log."""
         self._building: dict[int, str] = {}
-        self._all_builds: int | None = None
         self._steps_done = self._steps = 0
         self._transferred: dict[int, int] = {}
         """The bytes that have arrived in each of Nix's own downloads."""
@@ -205,23 +205,21 @@ class _NixLog:
         action = event["action"]
         if action == "msg":
             (self.notes if event["level"] else self.errors).append(_without_colour(event["msg"]))
+            if planned := _PLANNED_BUILDS.match(event["msg"]):
+                self._steps = int(planned[1] or 1)
         elif action == "result" and event["type"] == _LOG_LINE and event["id"] in self._building:
             self.logs[self._building[event["id"]]].append(_without_colour(event["fields"][0]))
         elif action == "start" and event["type"] == _BUILD_ACTIVITY:
             self._building[event["id"]] = event["fields"][0]
             self.logs[event["fields"][0]] = deque(maxlen=_KEPT_LOG_LINES)
             self._show()
-        elif action == "start" and event["type"] == _ALL_BUILDS_ACTIVITY:
-            self._all_builds = event["id"]
         elif action == "start" and event["type"] == _TRANSFER_ACTIVITY:
             self._transferred[event["id"]] = 0
-        elif action == "result" and event["type"] == _PROGRESS:
-            if event["id"] == self._all_builds:
-                self._steps_done, self._steps = event["fields"][:2]
-            elif event["id"] in self._transferred:
-                self._transferred[event["id"]] = event["fields"][0]
+        elif action == "result" and event["type"] == _PROGRESS and event["id"] in self._transferred:
+            self._transferred[event["id"]] = event["fields"][0]
             self._show()
         elif action == "stop" and self._building.pop(event["id"], None):
+            self._steps_done += 1
             self._show()
 
     def _show(self) -> None:
