@@ -85,8 +85,9 @@ def test_the_projects_own_native_package_is_added_under_its_alias(project, regis
     assert lock(project, {}, root) == {"tool-linux": "tool@1.0.0-linux"}
 
 
-def test_a_whole_lock_costs_no_look_up_and_a_missing_package_of_the_macs_is_not_mentioned(project, registry, caplog):
-    publish_tool(registry, "1.0.0")
+@pytest.mark.parametrize("wanted", ["1.0.0", "latest"])
+def test_a_whole_lock_costs_no_look_up_and_the_macs_missing_package_is_not_named(project, registry, caplog, wanted):
+    publish_tool(registry, "1.0.0", wanted)
     registry.add("watcher", "2.3.0", os=["darwin"])
     linux = {"@tool/linux-x64": entry(registry, "@tool/linux-x64", "1.0.0", optional=True)}
     found = lock(project, from_a_mac(registry) | linux, {"optionalDependencies": {"watcher": "~2.3"}})

@@ -90,7 +90,8 @@ class _NativeFinder:
         entry, package = self._tree[place], registry_package(dependency.name, dependency.wanted)
         if not package or not _is_native(entry) or not suits_guest(entry):
             return True
-        return satisfies(str(entry.get("version")), package[1])
+        any_version = not re.search(r"\d", package[1])  # It is `*`, or a tag such as `latest`.
+        return any_version or satisfies(str(entry.get("version")), package[1])
 
     def _look_up(self, missing: list[_OptionalDependency]) -> None:
         self._looked_up += len(missing)
