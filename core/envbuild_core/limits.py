@@ -21,6 +21,14 @@ MAX_INDEX_PAGE_BYTES = 256 * MIB
 """The size of a package's page on an index."""
 MAX_DOWNLOAD_BYTES = 64 * GIB
 """The size of a download whose size is not in the lock yet."""
+MAX_RETRY_AFTER_SECONDS = 300
+"""The total time that one request waits because mirrors ask it to, with `Retry-After`."""
+MAX_DOWNLOAD_RESUMES = 100
+"""How often one attempt at a download is resumed after it breaks off."""
+MAX_ADDED_NPM_PACKAGES = 500
+"""The number of optional dependencies that a package-lock.json lacks and that `lock` looks up."""
+MAX_VERSION_RANGE_CHARS = 1024
+"""The length of an npm version range that envbuild compares itself. No version fits a longer one."""
 MAX_PACKAGE_METADATA_BYTES = 16 * MIB
 """The size of a metadata file inside a package."""
 MAX_PACKAGE_MEMBERS = 500_000
