@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from envbuild_builder.ecosystems.python.project import add_project
+from envbuild_builder.ecosystems.python.readers.project import add_project
 from envbuild_builder.ecosystems.python.wanted import Wanted
 from envbuild_builder.spec.releases import RELEASES
 from envbuild_core import limits

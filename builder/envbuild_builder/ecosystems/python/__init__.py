@@ -2,7 +2,7 @@
 
 Start with `ecosystem.py`, and `options.py` for the spec's keys. Locking has three steps:
 
-1. Reading. `requirements_txt.py`, `project.py` and `other_locks.py` each read one kind of file into the common form in
+1. Reading. Each module in `readers/` reads one kind of file into the common form in
    `wanted.py`.
 2. Solving. `solver.py` has uv choose among the files that `catalogue.py` finds on the indexes, whose pages
    `simple_index.py` parses. `archives.py` and `declared.py` read a package's metadata without running it.

@@ -20,7 +20,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from envbuild_builder.ecosystems.python.declared import Reader, in_section, read_declared
+from envbuild_builder.ecosystems.python.readers.declared import Reader, in_section, read_declared
 from envbuild_builder.fetch.transfer import Client, MirrorError
 from envbuild_core import limits
 from envbuild_core.errors import MalformedError

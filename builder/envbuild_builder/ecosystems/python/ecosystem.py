@@ -92,7 +92,7 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
 
 def _read_wanted(spec: Spec, options: PythonOptions) -> "Wanted":
     """Collect the requirements of `python.packages` and of the file in `python.from`. Every venv also gets pip."""
-    from envbuild_builder.ecosystems.python import project, requirements_txt
+    from envbuild_builder.ecosystems.python.readers import project, requirements_txt
     from envbuild_builder.ecosystems.python.wanted import Need, Wanted
 
     wanted = Wanted(spec.release, needs=[Need("pip")])
@@ -107,7 +107,7 @@ def _read_wanted(spec: Spec, options: PythonOptions) -> "Wanted":
         hint = f'run `{_EXPORT_COMMANDS[source.name]} > requirements.txt`, and use from = "requirements.txt"'
         raise InputError(f"{spec.path}: `python.from` cannot read {source.name}", hint=hint)
     if _is_lock(source):
-        from envbuild_builder.ecosystems.python.other_locks import read_pylock, read_uv_lock
+        from envbuild_builder.ecosystems.python.readers.other_locks import read_pylock, read_uv_lock
 
         read = read_pylock if source.suffix == ".toml" else read_uv_lock
         read(source, options, wanted)

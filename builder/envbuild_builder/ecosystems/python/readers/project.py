@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envbuild_builder.ecosystems.python.declared import read_declared
-from envbuild_builder.ecosystems.python.groups import DependencyGroups
+from envbuild_builder.ecosystems.python.readers.declared import read_declared
+from envbuild_builder.ecosystems.python.readers.groups import DependencyGroups
 from envbuild_builder.ecosystems.python.wanted import Wanted, need_of, parse_requirement
 from envbuild_builder.spec.releases import RELEASES
 from envbuild_core.errors import InputError

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuild_builder.ecosystems.python.options import PythonOptions
-from envbuild_builder.ecosystems.python.project import check_names, check_python
+from envbuild_builder.ecosystems.python.readers.project import check_names, check_python
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted, marker_environment
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.parsing.tables import parse_toml

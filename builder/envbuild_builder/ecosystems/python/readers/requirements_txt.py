@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envbuild_builder.ecosystems.python.project import add_project
+from envbuild_builder.ecosystems.python.readers.project import add_project
 from envbuild_builder.ecosystems.python.wanted import Wanted, parse_requirement
 from envbuild_core import limits
 from envbuild_core.digests import digest_file
