@@ -66,7 +66,7 @@ def lock_all(
     results, locks = [], []
     for spec in [load_spec(path) for path in paths]:
         if check:
-            old = new = read_fitting_lock(spec)
+            old = new = read_fitting_lock(spec, warn=True)
             changed, changes = False, []
         else:
             previous, new = update_lock(spec, Home.current(), upgrade=upgrade, upgrade_packages=names)

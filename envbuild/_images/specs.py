@@ -19,6 +19,12 @@ class NewSpec:
     """The project's files from which the spec takes packages."""
     unread: tuple[str, ...]
     """The project's lock files that envbuild cannot read, and whose pins are therefore not kept."""
+    notes: tuple[str, ...] = ()
+    """What `init` saw in the project, and what it chose."""
+    left_out: tuple[str, ...] = ()
+    """What the project asks for and the spec does not give. Each is also logged as a warning."""
+    test_commands: tuple[str, ...] = ()
+    """The shell commands that should run the project's tests in a sandbox."""
 
 
 def init(folder: str | os.PathLike[str] = ".", *, name: str | None = None) -> NewSpec:
@@ -31,7 +37,9 @@ def init(folder: str | os.PathLike[str] = ".", *, name: str | None = None) -> Ne
     starter = write_starter(Path(folder), name)
     for file in starter.unread:
         progress.warn(f"the pins in {file} are not kept; export them as requirements.txt or package-lock.json")
-    return NewSpec(starter.name, starter.path, starter.sources, starter.unread)
+    for warning in starter.left_out:
+        progress.warn(warning)
+    return NewSpec(**vars(starter))
 
 
 def find_specs(path: str | os.PathLike[str] | None = None) -> list[Path]:

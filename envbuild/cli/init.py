@@ -21,8 +21,8 @@ def command(
 ) -> None:
     """Write a first envbuild.toml, based on the dependency files in a project's folder.
 
-    It looks for uv.lock, pylock.toml, pyproject.toml, requirements files, package-lock.json and package.json. It never
-    replaces an existing spec.
+    It looks for the locks of uv, Poetry, PDM, Pipenv and npm, and for pyproject.toml, requirements files and
+    package.json. It says what it chose, what it left out, and how to run the tests. It never replaces an existing spec.
 
     ```
     envbuild init && envbuild lock && envbuild sign
@@ -34,5 +34,9 @@ def command(
     else:
         sources = f", with the packages of {' and '.join(spec.sources)}" if spec.sources else ""
         output.line(f"{spec.path} written: {spec.name}{sources}")
+        for note in spec.notes:
+            output.line(f"  {note}")
+        for test_command in spec.test_commands:
+            output.line(f"to run the tests: envbuild run --workspace . -- {test_command}")
     change_folder = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
     output.next_step(f"{change_folder}envbuild lock && envbuild sign")

@@ -60,6 +60,23 @@ class StorePreparation(NamedTuple):
     """Whether a binary cache or a remote builder made any of them."""
 
 
+class Proposal(NamedTuple):
+    """What an ecosystem proposes for a project's first spec, and what it has to say about that project."""
+
+    table: Mapping[str, object] = {}
+    """Its table in the spec, which is empty if the project does not use it."""
+    notes: tuple[str, ...] = ()
+    """What it saw and chose, each as a sentence with no capital or full stop."""
+    left_out: tuple[str, ...] = ()
+    """What the project asks for and the spec does not give, in the same form. These are shown as warnings."""
+    test_commands: tuple[str, ...] = ()
+    """The shell commands that should run the project's tests in a sandbox."""
+    debian_packages: tuple[str, ...] = ()
+    """The packages that the project needs from the base system, such as compilers."""
+    debian_build_packages: tuple[str, ...] = ()
+    """The packages that it needs from the base system only while the image is built."""
+
+
 class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     """One kind of package: its table in the spec, its section of the lock, and its part in the builder's commands.
 
@@ -102,6 +119,14 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     @abstractmethod
     def inputs(self, spec: Spec) -> LockInputs | None:
         """Return what its section is resolved from, or None if `spec` needs no section. This must use no network."""
+
+    def earlier_inputs(self, spec: Spec) -> LockInputs | None:
+        """Return what `inputs` returned for `spec` in an earlier release, if the rules have changed since.
+
+        A section that was resolved from these still fits its spec, and still builds. The next `envbuild lock` resolves
+        it again by today's rules. This may raise `InputError` for a spec that the earlier release could not read.
+        """
+        return None
 
     @abstractmethod
     def resolve(self, request: LockRequest[SectionT]) -> SectionT:
@@ -146,6 +171,10 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
         The key `from`, if present, names the project's file that the packages come from.
         """
         return {}
+
+    def proposal(self, folder: Path) -> Proposal:
+        """Return `starter_table` with anything else that `envbuild init` should write or say about the project."""
+        return Proposal(self.starter_table(folder))
 
     def fallback_table(self) -> Mapping[str, object]:
         """Return its table for a first spec of a folder in which no ecosystem found a file of dependencies."""

@@ -6,13 +6,16 @@ builds finds the mirrors in their own configuration.
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockSection
+from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs
 from envbuild_builder.ecosystems.table import ECOSYSTEMS, RESOLVING_ORDER
 from envbuild_builder.spec.model import Spec
+from envbuild_core import progress
 from envbuild_core.digests import canonical_json, digest_bytes
 from envbuild_core.errors import EnvbuildError, InputError, MalformedError, UnsupportedFormatError, check_format
 from envbuild_core.parsing.documents import parse_object
@@ -69,12 +72,13 @@ class Lock:
 def input_digests(spec: Spec) -> dict[str, str]:
     """Return the digest of the inputs of each ecosystem that `spec` uses, in the order of resolving."""
     found = {ecosystem.name: ecosystem.inputs(spec) for ecosystem in RESOLVING_ORDER}
-    return {name: digest_bytes(canonical_json(inputs.value)) for name, inputs in found.items() if inputs}
+    return {name: _digest(inputs) for name, inputs in found.items() if inputs}
 
 
 def input_files(spec: Spec) -> list[Path]:
     """Return the project's files that the lock is resolved from: those that `from` names, and those they include."""
-    found = (ecosystem.inputs(spec) for ecosystem in RESOLVING_ORDER)
+    sections = read_lock(spec.lock_path).sections if spec.lock_path.exists() else {}
+    found = (_inputs_of(ecosystem, spec, sections.get(ecosystem.name))[0] for ecosystem in RESOLVING_ORDER)
     return sorted({file for inputs in found if inputs for file in inputs.files})
 
 
@@ -88,25 +92,64 @@ def read_lock(path: Path) -> Lock:
         raise InputError(problem, hint="restore it from version control, or run `envbuild lock --upgrade`") from None
 
 
-def read_fitting_lock(spec: Spec) -> Lock:
-    """Read the lock of `spec`, or raise `StaleLockError` if the spec or a file that it names has changed since."""
+def read_fitting_lock(spec: Spec, *, warn: bool = False) -> Lock:
+    """Read the lock of `spec`, or raise `StaleLockError` if the spec or a file that it names has changed since.
+
+    A section that was resolved by an earlier release's rules still fits. With `warn`, the user is told about it.
+    """
     hint = f"run `envbuild lock {spec.path}`"
     if not spec.lock_path.exists():
         raise StaleLockError(f"{spec.path} has no lock yet", hint=hint)
-    lock, wanted = read_lock(spec.lock_path), input_digests(spec)
-    locked = {name: section.inputs for name, section in lock.sections.items()}
-    if changed := sorted(name for name in wanted | locked if wanted.get(name) != locked.get(name)):
-        tables = " and ".join(f"[{name}]" for name in changed)
+    sections, changed = dict(read_lock(spec.lock_path).sections), []
+    for name, ecosystem in sorted(ECOSYSTEMS.items()):
+        section = sections.get(name)
+        inputs, is_earlier = _inputs_of(ecosystem, spec, section)
+        if (inputs and _digest(inputs)) != (section and section.inputs):
+            changed.append(f"[{name}]")
+        elif section and inputs:
+            sections[name] = _with_origins(section, inputs)
+        if is_earlier and warn:
+            progress.warn(f"{spec.lock_path} was made without some of the project's settings for [{name}]; {hint}")
+    if changed:
+        tables = " and ".join(changed)
         raise StaleLockError(f"{spec.lock_path} no longer fits {spec.path}: what {tables} asks for changed", hint=hint)
-    return Lock({name: _with_origins(name, section, spec) for name, section in lock.sections.items()})
+    return Lock(sections)
 
 
-def _with_origins(name: str, section: LockSection, spec: Spec) -> LockSection:
+def _inputs_of(
+    ecosystem: Ecosystem[Any, Any], spec: Spec, section: LockSection | None
+) -> tuple[LockInputs | None, bool]:
+    """Return an ecosystem's inputs, and whether they are by earlier rules because only those fit `section`."""
+    try:
+        inputs = ecosystem.inputs(spec)
+    except InputError:
+        if earlier := _fitting_earlier_inputs(ecosystem, spec, section):
+            return earlier, True
+        raise
+    if inputs and section and _digest(inputs) == section.inputs:
+        return inputs, False
+    earlier = _fitting_earlier_inputs(ecosystem, spec, section)
+    return earlier or inputs, earlier is not None
+
+
+def _fitting_earlier_inputs(
+    ecosystem: Ecosystem[Any, Any], spec: Spec, section: LockSection | None
+) -> LockInputs | None:
+    with suppress(InputError):
+        if section and (earlier := ecosystem.earlier_inputs(spec)) and _digest(earlier) == section.inputs:
+            return earlier
+    return None
+
+
+def _digest(inputs: LockInputs) -> str:
+    return digest_bytes(canonical_json(inputs.value))
+
+
+def _with_origins(section: LockSection, inputs: LockInputs) -> LockSection:
     """Fill in the addresses of the artifacts that come from git or a URL, which only the project's files hold."""
     if not any(artifact.registry in DIRECT_REGISTRIES for artifact in section.artifacts):
         return section
-    inputs = ECOSYSTEMS[name].inputs(spec)
-    origins = inputs.origins() if inputs else {}
+    origins = inputs.origins()
     return replace(section, artifacts=tuple(replace(item, origin=origins.get(item.name)) for item in section.artifacts))
 
 

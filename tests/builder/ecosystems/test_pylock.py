@@ -4,7 +4,7 @@ import pytest
 
 from envbuild import InputError
 from envbuild_builder.ecosystems.python.options import PythonOptions
-from envbuild_builder.ecosystems.python.readers.other_locks import read_pylock
+from envbuild_builder.ecosystems.python.readers.pylock import read_pylock
 from envbuild_builder.ecosystems.python.wanted import Wanted
 from envbuild_builder.spec.releases import DEFAULT_RELEASE
 

@@ -1,34 +1,30 @@
 """What the indexes offer the guest: for each version of a package, the one file that would be installed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import IO, cast
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from packaging import tags
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from envbuild_builder.ecosystems.python import archives
 from envbuild_builder.ecosystems.python.archives import Metadata
-from envbuild_builder.ecosystems.python.simple_index import IndexFile, list_files
-from envbuild_builder.ecosystems.python.wanted import Need
+from envbuild_builder.ecosystems.python.index_search import IndexSearch, is_allowed
+from envbuild_builder.ecosystems.python.simple_index import IndexFile
+from envbuild_builder.ecosystems.python.wanted import Need, Wanted
+from envbuild_builder.ecosystems.python.wheel_tags import tag_ranks
 from envbuild_builder.fetch.downloads import Download, find_cached
 from envbuild_builder.fetch.fetcher import Fetcher
 from envbuild_builder.fetch.git_archive import archive_commit, split_git_url
 from envbuild_builder.fetch.paths import is_relative_path
-from envbuild_builder.fetch.transfer import MirrorError, UnavailableError
-from envbuild_builder.spec.releases import Release
+from envbuild_builder.fetch.transfer import MirrorError
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import Endpoint, redact
-from envbuild_core.net.indexes import python_indexes
-from envbuild_core.platform import PLATFORM
-from envbuild_core.settings import Settings
 
 _SDIST = re.compile(r"(.+?)-v?([0-9][^-]*(?:-(?:[0-9]+|[a-z]+[0-9]*))?)\.(?:tar\.gz|zip|tgz|tar\.bz2|tar\.xz)")
-_OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _SDIST_RANK, _UNUSABLE_RANK = 1 << 20, 1 << 21
 _VERSION_FROM_GIT = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs")
 
@@ -53,6 +49,11 @@ class DistributionFile:
         return self.file.filename.endswith(".whl")
 
     @property
+    def build(self) -> BuildTag:
+        """A wheel's build tag, which tells apart several uploads of one version. Most files have an empty one."""
+        return parse_wheel_filename(self.file.filename)[2] if self.is_wheel else ()
+
+    @property
     def usable(self) -> bool:
         """Whether the guest can install the file. A wheel for another platform or Python is not usable."""
         return self.rank < _UNUSABLE_RANK
@@ -67,23 +68,24 @@ class Catalogue:
     Threads can share a catalogue. It remembers each package's files, so that it need not ask the indexes again.
     """
 
-    def __init__(self, fetcher: Fetcher, release: Release) -> None:
+    def __init__(self, fetcher: Fetcher, wanted: Wanted) -> None:
         self._fetcher = fetcher
-        self._ranks = _tag_ranks(release)
+        self._search = IndexSearch(fetcher, wanted)
+        self._ranks = tag_ranks(wanted.release)
         self._offered = cache(self._list)
         self._downloads: dict[str, Download] = {}
         self._metadata: dict[tuple[str, str], Metadata] = {}
 
-    def candidates(self, name: str, hashes: Iterable[str] = ()) -> dict[Version, DistributionFile]:
-        """Return the best file for each version of a package.
+    def candidates(self, name: str, needs: Sequence[Need] = ()) -> dict[Version, DistributionFile]:
+        """Return the best file for each version of a package, leaving out those that `needs` rule out.
 
-        With `hashes`, a file is left out if its index lists a hash that rules them all out.
+        As in pip, the wheel with the highest build number wins among those that suit the guest equally well.
         """
         best: dict[Version, DistributionFile] = {}
-        for candidate in sorted(self._offered(name), key=lambda each: (not each.usable, each.file.yanked, each.rank)):
-            listed = {f"{algorithm}:{value}" for algorithm, value in candidate.file.hashes.items()}
-            comparable = [value for value in hashes if value.partition(":")[0] in candidate.file.hashes]
-            if not comparable or listed.intersection(comparable):
+        by_build = sorted(self._offered(name), key=lambda each: each.build, reverse=True)
+        for candidate in sorted(by_build, key=lambda each: (not each.usable, each.file.yanked, each.rank)):
+            in_range = all(need.allows(candidate.version) for need in needs if need.ranges)
+            if in_range and is_allowed(candidate.file, needs):
                 best.setdefault(candidate.version, candidate)
         return best
 
@@ -157,28 +159,7 @@ class Catalogue:
         return archives.wheel_metadata((download or self.download(candidate)).path, file.filename)
 
     def _list(self, name: str) -> list[DistributionFile]:
-        return [candidate for file in self._files(name) if (candidate := self._candidate(name, file))]
-
-    def _files(self, name: str) -> list[IndexFile]:
-        """List a package's files, from the first group of indexes that has any.
-
-        The mirrors in envbuild's settings stand in for one another. Any other index that fails is an error, since
-        passing over a private index would let a public package take the place of a private one.
-        """
-        groups = self._fetcher.mirrors(python_indexes)
-        if "python" in Settings.load(self._fetcher.home).mirrors:
-            return self._page(name, [index for group in groups for index in group])
-        pages = ([file for index in group for file in self._page(name, [index])] for group in groups)
-        return next(filter(None, pages), [])
-
-    def _page(self, name: str, indexes: list[Endpoint]) -> list[IndexFile]:
-        client = self._fetcher.client
-        try:
-            return client.first(f"the list of {name}'s files", indexes, lambda index: list_files(client, index, name))
-        except UnavailableError as error:
-            if error.absent:
-                return []
-            raise
+        return [candidate for file in self._search.files(name) if (candidate := self._candidate(name, file))]
 
     def _candidate(self, name: str, file: IndexFile) -> DistributionFile | None:
         """Parse a listed file's name. Returns None if it is not a distribution of the package `name`."""
@@ -216,19 +197,3 @@ def _direct_version(need: Need, metadata: Metadata, revision: str, commit: str) 
             continue
     problem = f"the version of {need.name} at {redact(need.url or '')} cannot be read without running its code"
     raise InputError(problem, hint=f'add "{need.name}==VERSION" to the packages, or use a released version')
-
-
-def _tag_ranks(release: Release) -> Mapping[tags.Tag, int]:
-    """Return the rank of each wheel tag that the guest supports, with the best at 0."""
-    version = tuple(map(int, release.python.split(".")))
-    interpreter, platforms = "cp" + release.python.replace(".", ""), []
-    for minor in range(release.glibc[1], 4, -1):
-        platforms.append(f"manylinux_2_{minor}_{PLATFORM.machine}")
-        if minor in _OLD_MANYLINUX:
-            platforms.append(f"{_OLD_MANYLINUX[minor]}_{PLATFORM.machine}")
-    platforms.append(f"{PLATFORM.os}_{PLATFORM.machine}")
-    supported = [
-        *tags.cpython_tags(version, [interpreter], platforms),
-        *tags.compatible_tags(version, interpreter, platforms),
-    ]
-    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

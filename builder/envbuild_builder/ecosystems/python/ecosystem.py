@@ -1,13 +1,13 @@
-"""Python's implementation of the ecosystem protocol, and the choice of a reader for the file in `python.from`."""
+"""Python's implementation of the ecosystem protocol."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest
+from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal
 from envbuild_builder.ecosystems.python.entries import PythonSection
 from envbuild_builder.ecosystems.python.options import (
+    DEFAULT_GROUP,
     PYTHON_TABLE,
     PythonOptions,
     read_python_table,
@@ -15,21 +15,10 @@ from envbuild_builder.ecosystems.python.options import (
 )
 from envbuild_builder.spec.model import Placements, Spec
 from envbuild_builder.spec.releases import Release
-from envbuild_core.digests import digest_bytes
-from envbuild_core.errors import InputError
 from envbuild_core.parsing.tables import Table
-from envbuild_core.text import read_text
 
 if TYPE_CHECKING:
     from envbuild_builder.ecosystems.python.wanted import Need, Wanted
-
-_EXPORT_COMMANDS = {
-    "poetry.lock": "poetry export",
-    "pdm.lock": "pdm export",
-    "Pipfile": "pipenv requirements",
-    "Pipfile.lock": "pipenv requirements",
-}
-"""For each file that envbuild cannot read, the command that turns it into a requirements file."""
 
 
 class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
@@ -38,7 +27,6 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
     key = PYTHON_TABLE
     section_type = PythonSection
     purl_type = "pypi"
-    unread_locks = ("poetry.lock", "pdm.lock", "Pipfile")
 
     def read_options(self, top: Table, placements: Placements) -> PythonOptions | None:
         """Read `[python]`, or return None if the spec has no such table. An empty table still brings a venv."""
@@ -54,73 +42,61 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         Another tool's lock is slow to parse and is not edited by hand, so the digest of its text stands in for it.
         """
         options = self.options(spec)
+        return None if options is None else _inputs(spec, options, earlier_rules=False)
+
+    def earlier_inputs(self, spec: Spec) -> LockInputs | None:
+        """Return the inputs as envbuild 0.1 read them, without the project's indexes and default groups."""
+        options = self.options(spec)
         if options is None:
             return None
-        if options.source and _is_lock(options.source):
-            wanted = _read_wanted(spec, options._replace(source=None))
-            files = (*wanted.files, options.source)
-        else:
-            wanted = _read_wanted(spec, options)
-            files = tuple(wanted.files)
-        value = {
-            "python": spec.release.python,
-            "needs": sorted({need.identity for need in wanted.needs}),
-            "constraints": sorted({need.identity for need in wanted.constraints}),
-            "build": sorted({need.identity for need in _build_packages(spec, options)}),
-            "lock": _lock_identity(options),
-        }
-        return LockInputs(value, files, lambda: _read_wanted(spec, options).urls())
+        groups = (DEFAULT_GROUP,) if options.groups is None else options.groups
+        return _inputs(spec, options._replace(groups=groups), earlier_rules=True)
 
     def resolve(self, request: LockRequest[PythonSection]) -> PythonSection:
         """Pin the packages of the venv, and a build environment for each source distribution among them."""
         from envbuild_builder.ecosystems.python.pinning import pin
+        from envbuild_builder.ecosystems.python.readers.source import read_wanted
 
-        options = self.options(request.spec)
+        spec, options = request.spec, self.options(request.spec)
         assert options is not None
-        return pin(request, _read_wanted(request.spec, options), _build_packages(request.spec, options))
+        return pin(request, read_wanted(spec.path, spec.release, options), _build_packages(spec, options))
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the file that best describes the project's dependencies, including those of its tests."""
-        from envbuild_builder.ecosystems.python.starter import propose_table
+        return self.proposal(folder).table
 
-        return propose_table(folder)
+    def proposal(self, folder: Path) -> Proposal:
+        """Propose the table, the compilers and the test command, and say what was seen and left out."""
+        from envbuild_builder.ecosystems.python.starter.proposal import propose
+
+        return propose(folder)
 
     def fallback_table(self) -> Mapping[str, object]:
         """Propose an empty venv."""
         return {"packages": []}
 
 
-def _read_wanted(spec: Spec, options: PythonOptions) -> "Wanted":
-    """Collect the requirements of `python.packages` and of the file in `python.from`. Every venv also gets pip."""
-    from envbuild_builder.ecosystems.python.readers import project, requirements_txt
-    from envbuild_builder.ecosystems.python.wanted import Need, Wanted
+def _inputs(spec: Spec, options: PythonOptions, *, earlier_rules: bool) -> LockInputs:
+    """Return the section's inputs. Locks store their digest, so a new key must be absent unless it is used."""
+    from envbuild_builder.ecosystems.python.readers.source import is_lock, lock_identity, read_wanted
 
-    wanted = Wanted(spec.release, needs=[Need("pip")])
-    for line in options.packages:
-        requirements_txt.add_line(line, spec.folder, f"{spec.path}: `python.packages`", wanted)
-    source = options.source
-    if source is None:
-        return wanted
-    if not source.is_file():
-        raise InputError(f"{spec.path}: `python.from` names {source}, which is not a file")
-    if source.name in _EXPORT_COMMANDS:
-        hint = f'run `{_EXPORT_COMMANDS[source.name]} > requirements.txt`, and use from = "requirements.txt"'
-        raise InputError(f"{spec.path}: `python.from` cannot read {source.name}", hint=hint)
-    if _is_lock(source):
-        from envbuild_builder.ecosystems.python.readers.other_locks import read_pylock, read_uv_lock
+    def read(options: PythonOptions) -> "Wanted":
+        return read_wanted(spec.path, spec.release, options, earlier_rules=earlier_rules)
 
-        read = read_pylock if source.suffix == ".toml" else read_uv_lock
-        read(source, options, wanted)
-    elif source.name in ("pyproject.toml", "setup.cfg", "setup.py"):
-        project.add_project(source.parent, options.extras, wanted, options.groups)
-    elif source.suffix in (".toml", ".yml", ".yaml", ".json"):
-        hint = "name a requirements file, pyproject.toml, uv.lock or pylock.toml"
-        raise InputError(f"{spec.path}: `python.from` cannot read {source.name}", hint=hint)
-    else:
-        project.check_names("group", options.groups, (), source)
-        project.check_names("extra", options.extras, (), source)
-        requirements_txt.read_requirements(source, wanted)
-    return wanted
+    from_lock = options.source is not None and is_lock(options.source)
+    wanted = read(options._replace(source=None) if from_lock else options)
+    value = {
+        "python": spec.release.python,
+        "needs": sorted({need.identity for need in wanted.needs}),
+        "constraints": sorted({need.identity for need in wanted.constraints}),
+        "build": sorted({need.identity for need in _build_packages(spec, options)}),
+        "lock": lock_identity(options, wanted) if from_lock else None,
+    }
+    # The value must be the same in an export of the sources, so it leaves out what comes from any other file.
+    indexes = [index for index in wanted.indexes if index.file in wanted.files]
+    if not all(index.is_public for index in indexes):
+        value["indexes"] = sorted({index.identity for index in indexes})
+    return LockInputs(value, tuple(wanted.files), lambda: read(options).urls())
 
 
 def _build_packages(spec: Spec, options: PythonOptions) -> "list[Need]":
@@ -130,14 +106,3 @@ def _build_packages(spec: Spec, options: PythonOptions) -> "list[Need]":
     for requirement in options.build_packages:
         wanted.add(requirement, f"{spec.path}: `python.build_packages`")
     return wanted.needs
-
-
-def _lock_identity(options: PythonOptions) -> list[object] | None:
-    """Return what decides the packages that come from another tool's lock, or None if `from` names no lock."""
-    if not options.source or not _is_lock(options.source):
-        return None
-    return [digest_bytes(read_text(options.source).strip().encode()), options.groups, options.extras]
-
-
-def _is_lock(path: Path) -> bool:
-    return re.fullmatch(r"uv\.lock|pylock(\.[^.]+)?\.toml", path.name) is not None

@@ -11,6 +11,9 @@ from envbuild_core.errors import InputError
 from envbuild_core.guest_layout import VENV
 from envbuild_core.parsing.tables import Table
 
+DEFAULT_GROUP = "dev"
+"""The dependency group that is taken unless the spec or the project says otherwise. A project need not have it."""
+
 
 def _group_or_extra(text: str) -> str:
     """Normalise a name as `packaging` would. Importing that here would slow down every command that takes a spec."""
@@ -28,9 +31,15 @@ _VERSION = TextKey(
 )
 _PACKAGES = TextListKey("packages", "The requirements to install, as pip takes them.", one_line)
 _FROM = TextKey(
-    "from", "A requirements file, pyproject.toml, setup.py, uv.lock or pylock.toml to take packages from.", local_path
+    "from",
+    "A requirements file, pyproject.toml, setup.py, or a lock of uv, Poetry, PDM or Pipenv to take packages from.",
+    local_path,
 )
-_GROUPS = TextListKey("groups", "The project's dependency groups to install.", _group_or_extra, default=["dev"])
+_GROUPS = TextListKey(
+    "groups",
+    "The project's dependency groups to install. By default, those that its own tool installs.",
+    _group_or_extra,
+)
 _EXTRAS = TextListKey("extras", "The project's extras to install.", _group_or_extra)
 _BUILD_PACKAGES = TextListKey(
     "build_packages", "Requirements that are added to the build requirements of every source distribution.", one_line
@@ -46,7 +55,8 @@ class PythonOptions(NamedTuple):
     packages: tuple[str, ...]
     source: Path | None
     """The file that `from` names."""
-    groups: tuple[str, ...]
+    groups: tuple[str, ...] | None
+    """The dependency groups to install, or None for those that the project's own tool installs by default."""
     extras: tuple[str, ...]
     build_packages: tuple[str, ...]
 
@@ -54,14 +64,14 @@ class PythonOptions(NamedTuple):
 def read_python_table(table: Table) -> PythonOptions:
     """Check the keys of `[python]` and return their values."""
     if _FROM.name not in table:
-        for key in (_GROUPS, _EXTRAS):
-            if set(table.strings(key.name)).difference(key.default):
+        for key, harmless in ((_GROUPS, {DEFAULT_GROUP}), (_EXTRAS, set())):
+            if set(table.strings(key.name)) - harmless:
                 raise table.error(key.name, "needs a project to take them from", 'add from = "pyproject.toml"')
     source = _FROM.read(table)
     return PythonOptions(
         packages=_PACKAGES.read(table),
         source=None if source is None else table.file.parent / source,
-        groups=sorted_set(_GROUPS.read(table)),
+        groups=sorted_set(_GROUPS.read(table)) if _GROUPS.name in table else None,
         extras=sorted_set(_EXTRAS.read(table)),
         build_packages=_BUILD_PACKAGES.read(table),
     )

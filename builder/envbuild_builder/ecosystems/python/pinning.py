@@ -36,7 +36,7 @@ class _PythonPinner:
         self, request: LockRequest[PythonSection], wanted: Wanted, build_packages: Sequence[Need], fetcher: Fetcher
     ) -> None:
         self._home, self._wanted, self._build_packages, self._fetcher = request.home, wanted, build_packages, fetcher
-        self._catalogue = Catalogue(fetcher, wanted.release)
+        self._catalogue = Catalogue(fetcher, wanted)
         upgrade = set(map(canonicalize_name, request.upgrade))
         previous = request.previous.artifacts if request.previous else ()
         self._kept = [item for item in previous if item.name not in upgrade]

@@ -57,9 +57,13 @@ class Problem:
         """Return whether the package comes from another tool's lock file, which has chosen its dependencies."""
         return any(need.settled for need in self.needs if need.name == name)
 
+    def about(self, name: str) -> list[Need]:
+        """Return the needs and constraints that name the package."""
+        return [need for need in (*self.needs, *self.constraints) if need.name == name]
+
     def hashes(self, name: str) -> list[str]:
         """Return the hashes that the needs and constraints allow for the package's file, if they give any."""
-        return [value for need in (*self.needs, *self.constraints) if need.name == name for value in need.hashes]
+        return [value for need in self.about(name) for value in need.hashes]
 
 
 def solve(problem: Problem, catalogue: Catalogue, release: Release, home: Home) -> list[DistributionFile]:
@@ -120,6 +124,9 @@ def _explain(problem: Problem, stderr: str, index: "_LoopbackIndex") -> Envbuild
         excluded_by_hash = index.catalogue.candidates(name).keys() - index.candidates(name).keys()
         if excluded_by_hash and f" {name}==" in reason:
             hint = f"no file of {name} on the index may have the hash that is asked for; check its version and hashes"
+    for need in problem.needs:
+        if need.ranges and need.name in reason:
+            reason += f"\nOnly the versions {' or '.join(need.ranges)} of {need.name} were considered."
     return EnvbuildError(f"cannot resolve {problem.purpose}\n{reason}", hint=hint)
 
 
@@ -142,7 +149,7 @@ class _LoopbackIndex:
             name = name.removeprefix(_BY_URL)
             message = f"another package requires {name} from a URL, which is followed only when you name it"
             raise InputError(message, hint=f'add "{name} @ URL" to the packages')
-        return self.catalogue.candidates(name, self._problem.hashes(name))
+        return self.catalogue.candidates(name, self._problem.about(name))
 
     def page(self, name: str) -> bytes | None:
         """Return a package's page in the JSON form of the simple repository API, or None if it has no files.

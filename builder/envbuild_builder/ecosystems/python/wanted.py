@@ -11,8 +11,11 @@ from pathlib import Path
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from envbuild_builder.ecosystems.python.project_indexes import ProjectIndex
 from envbuild_builder.spec.releases import Release
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import redact
@@ -31,6 +34,19 @@ class Need:
     """The hashes that the package's file may have, each as `algorithm:hex`. With none, any file will do."""
     settled: bool = False
     """Whether it comes from another tool's lock file, which has already chosen its dependencies."""
+    filenames: tuple[str, ...] = ()
+    """The names of the files that such a lock lists for the package."""
+    ranges: tuple[str, ...] = ()
+    """Specifiers of which the version must satisfy at least one. Poetry can ask for this, and pip cannot."""
+
+    def pins_file_of(self, name: str) -> bool:
+        """Return whether this pins the file of the package `name` by its hash."""
+        return self.name == name and bool(self.hashes)
+
+    def allows(self, version: Version) -> bool:
+        """Return whether a version satisfies both `specifier` and `ranges`."""
+        choices = (SpecifierSet(self.specifier) & each for each in self.ranges or ("",))
+        return any(each.contains(version, prereleases=True) for each in choices)
 
     @property
     def requirement(self) -> str:
@@ -49,7 +65,7 @@ class Need:
         parts = [self.requirement]
         if self.url:
             parts.append(f"@ {redact(self.url)}")
-        return " ".join([*parts, *self.hashes])
+        return " ".join([*parts, *self.hashes, *self.ranges])
 
 
 @dataclass
@@ -65,6 +81,13 @@ class Wanted:
     """The local files that were read."""
     warnings: list[str] = field(default_factory=list)
     """Messages for the user about what those files ask for and envbuild ignores."""
+    indexes: list[ProjectIndex] = field(default_factory=list)
+    """The indexes that those files name."""
+    earlier_rules: bool = False
+    """Whether to read the files as envbuild 0.1 did, which ignored the tables of uv, Poetry and PDM for the most part.
+
+    That is only ever done to recognise a lock that it made.
+    """
 
     def applies(self, marker: Marker | None, where: str, **more: str | frozenset[str]) -> bool:
         """Return whether an environment marker is true for the guest. `more` sets other variables, such as `extra`."""

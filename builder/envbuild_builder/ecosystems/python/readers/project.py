@@ -7,27 +7,51 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envbuild_builder.ecosystems.python.options import DEFAULT_GROUP
+from envbuild_builder.ecosystems.python.readers.checks import (
+    check_names,
+    check_python,
+    read_toml,
+    tool_table,
+    warn_of_settings,
+)
 from envbuild_builder.ecosystems.python.readers.declared import read_declared
 from envbuild_builder.ecosystems.python.readers.groups import DependencyGroups
+from envbuild_builder.ecosystems.python.readers.pdm_settings import apply_pdm_settings, is_pdm_project, pdm_groups
+from envbuild_builder.ecosystems.python.readers.poetry.tables import POETRY_TABLES, PoetryProject, is_poetry_project
+from envbuild_builder.ecosystems.python.readers.uv_settings import UvSettings, sources_for_guest
 from envbuild_builder.ecosystems.python.wanted import Wanted, need_of, parse_requirement
-from envbuild_builder.spec.releases import RELEASES
 from envbuild_core.errors import InputError
-from envbuild_core.parsing.tables import Table, parse_toml
-from envbuild_core.text import did_you_mean, read_text
-
-DEFAULT_GROUP = "dev"
-"""The dependency group that a spec takes unless it says otherwise. A project need not have it."""
+from envbuild_core.parsing.tables import Table
+from envbuild_core.text import read_text
 
 
-def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Iterable[str] = ()) -> None:
+def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Iterable[str] | None = ()) -> None:
     """Add the dependencies of the project in `folder` to `wanted`, with those of the named extras and groups.
 
-    Raises `InputError` if they cannot be read without running the project's code, if an extra or group does not exist,
-    or if the project does not support the image's Python.
+    With `groups=None`, the groups are those that the project's own tool installs by default. Raises `InputError` if the
+    dependencies cannot be read without running the project's code, if an extra or group does not exist, or if the
+    project does not support the image's Python.
     """
+    pending, seen = [(folder, tuple(extras), groups)], set()
+    while pending:
+        place, its_extras, its_groups = pending.pop()
+        if (place.resolve(), its_extras) in seen:
+            continue
+        seen.add((place.resolve(), its_extras))
+        top = read_toml(place / "pyproject.toml", wanted)
+        if not wanted.earlier_rules and is_poetry_project(top):
+            local = PoetryProject(top, wanted).add(its_groups, its_extras)
+            pending += [(other, other_extras, ()) for other, other_extras in local]
+        else:
+            _add_standard_project(top, its_extras, its_groups, wanted)
+
+
+def _add_standard_project(top: Table, extras: Iterable[str], groups: Iterable[str] | None, wanted: Wanted) -> None:
+    """Add a project that lists its dependencies under [project], or in setuptools' files."""
+    path, folder = top.file, top.file.parent
 
     def read(name: str) -> str | None:
         if not (folder / name).is_file():
@@ -36,10 +60,8 @@ def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Ite
         wanted.files.append(folder / name)
         return text
 
-    path = folder / "pyproject.toml"
-    top = Table(parse_toml(read(path.name) or "", path), None, path)
     project = top.table("project", None)
-    uv = top.table("tool", None).table("uv", None)
+    uv = tool_table(top, "uv")
     project.strings("dependencies")  # called only for its error, which names the key if it is not a list of strings
     check_python(project.string("requires-python"), path, wanted)
     declared = read_declared(read, str(folder.absolute()))
@@ -57,7 +79,12 @@ def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Ite
     def of_extra(extra: str) -> list[Requirement]:
         return [item for item in requires if wanted.applies(item.marker, where, extra=extra)]
 
-    pending = [item for item in _group_requirements(top, uv, groups, where) if wanted.applies(item.marker, where)]
+    taken = tuple(default_groups(top, wanted) if groups is None else groups)
+    if top.values and not wanted.earlier_rules:
+        UvSettings.of(folder, wanted).apply(taken, chosen, wanted)
+        apply_pdm_settings(top, wanted)
+        warn_of_settings(tool_table(top, "poetry"), POETRY_TABLES, wanted)
+    pending = [item for item in _group_requirements(top, taken, where, wanted) if wanted.applies(item.marker, where)]
     pending += [item for extra in ("", *chosen) for item in of_extra(extra)]
     sources = {str(canonicalize_name(name)): source for name, source in uv.table("sources", None).values.items()}
     while pending:
@@ -66,45 +93,40 @@ def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Ite
             # A project that requires itself, as in `project[test]`, is asking for more of its own extras.
             pending += [item for extra in set(need.extras) - chosen for item in of_extra(extra)]
             chosen.update(need.extras)
-        elif need.name in sources and "'index'" not in str(sources[need.name]):
+        elif need.name in sources and not _is_from_index(sources[need.name], where, wanted):
             problem = f"{path} takes {need.name} from [tool.uv.sources], which is uv's own configuration"
             raise InputError(problem, hint='run `uv lock`, and use from = "uv.lock"')
+        elif need.url and "${PROJECT_ROOT}" in need.url and not wanted.earlier_rules:
+            problem = f"{path} takes {need.name} from a path in PDM's own notation"
+            raise InputError(problem, hint='run `pdm lock`, and use from = "pdm.lock"')
         else:
             wanted.needs.append(need)
 
 
-def check_python(required: object, path: Path, wanted: Wanted) -> None:
-    """Raise `InputError` unless the image's Python satisfies `required`, the `requires-python` of the file `path`."""
-    try:
-        allowed = SpecifierSet(str(required or ""))
-    except InvalidSpecifier:
-        raise InputError(f"{path}: requires-python is {required!r}, which is not a range of versions") from None
-    if wanted.release.python_full not in allowed:
-        fitting = [release.python for release in RELEASES.values() if release.python_full in allowed]
-        choices = " or ".join(release.python_full for release in RELEASES.values())
-        hint = f'set version = "{fitting[0]}" under [python]' if fitting else f"an image can have Python {choices}"
-        raise InputError(f"{path} needs Python {required}, and the image has {wanted.release.python_full}", hint=hint)
+def _is_from_index(source: object, where: str, wanted: Wanted) -> bool:
+    """Return whether the package's entry under [tool.uv.sources] leaves it to an index, as far as the guest goes."""
+    if wanted.earlier_rules:
+        return "'index'" in str(source)
+    return all("index" in entry for entry in sources_for_guest(source, where, wanted))
 
 
-def check_names(kind: str, names: Iterable[str], offered: Iterable[str], path: Path) -> None:
-    """Raise `InputError` if one of `names` is not among those that the file `path` offers.
-
-    `kind` is "group" or "extra". The default group may be missing.
-    """
-    known = sorted(offered)
-    for name in names:
-        if name not in known and (kind, name) != ("group", DEFAULT_GROUP):
-            hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
-            raise InputError(f"{path} has no {kind} `{name}`", hint=hint)
+def default_groups(top: Table, wanted: Wanted) -> tuple[str, ...]:
+    """Return the groups that the project's own tool installs when it is given none, from its pyproject.toml."""
+    if is_poetry_project(top):
+        return PoetryProject(top, wanted).default_groups()
+    if is_pdm_project(top):
+        return tuple(pdm_groups(top))
+    return UvSettings(top, tool_table(top, "uv")).default_groups()
 
 
-def _group_requirements(top: Table, uv: Table, names: Iterable[str], where: str) -> Iterator[Requirement]:
+def _group_requirements(top: Table, names: Iterable[str], where: str, wanted: Wanted) -> Iterator[Requirement]:
     """Yield the requirements of the named groups. As in uv, `tool.uv.dev-dependencies` is part of the default group."""
-    groups = DependencyGroups(top.table("dependency-groups", None).values, top.file)
+    table = top.table("dependency-groups", None).values if wanted.earlier_rules else pdm_groups(top)
+    groups = DependencyGroups(table, top.file)
     check_names("group", names, groups.names, top.file)
     for name in names:
         if name == DEFAULT_GROUP:
-            for text in uv.strings("dev-dependencies"):
+            for text in tool_table(top, "uv").strings("dev-dependencies"):
                 yield parse_requirement(text, where)
         if name in groups.names:
             yield from groups.resolve(name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from envbuild_builder.ecosystems.python.project_indexes import PUBLIC, ProjectIndex
 from envbuild_builder.ecosystems.python.readers.project import add_project
 from envbuild_builder.ecosystems.python.wanted import Wanted, parse_requirement
 from envbuild_core import limits
@@ -21,7 +22,7 @@ _NAMED = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(?![0-9])(.*)")
 _LOCATION = re.compile(r"(?P<place>.*?)(?:\[(?P<extras>[\w\s,.-]*)\])?\s*(?:;\s*(?P<marker>[a-z_(].*['\")]))?")
 """Splits any line into a URL, path or name (`place`), and the extras and marker that may follow it."""
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
-_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index", "--trusted-host")
+_INDEX_OPTIONS = ("-f", "--find-links", "--no-index", "--trusted-host")
 _IGNORED_OPTIONS = ("--pre", "--no-binary", "--only-binary", "--use-feature")
 _SILENT_OPTIONS = ("--prefer-binary", "--require-hashes")
 """The options that are ignored without a warning."""
@@ -47,8 +48,12 @@ def read_requirements(path: Path, wanted: Wanted, *, constraint: bool = False, p
             included = Path(os.path.normpath(path.parent / _unquoted(value).replace("\\", "/")))
             is_constraint = option in ("-c", "--constraint")
             read_requirements(included, wanted, constraint=is_constraint, parents=(*parents, path.resolve()))
+        elif option in ("-i", "--index-url", "--extra-index-url"):
+            if not wanted.earlier_rules:
+                _add_index(option, _unquoted(value), path, where, wanted)
         elif option in _INDEX_OPTIONS:
-            wanted.warnings.append(f"{where}: {option} is ignored; indexes come from your own pip or uv configuration")
+            ignored = f"{option} {redact(value)}".strip()
+            wanted.warnings.append(f"{where}: {ignored} is ignored; indexes come from your own pip or uv configuration")
         elif option in _IGNORED_OPTIONS:
             wanted.warnings.append(f"{where}: {option} is ignored")
         elif option not in _SILENT_OPTIONS:
@@ -88,6 +93,18 @@ def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint:
         name = named[1] if named else _name_in(local.name, where) + extras
         line = f"{name} @ {local.absolute().as_uri()}"
     wanted.add(line, where, hashes=hashes, constraint=constraint)
+
+
+def _add_index(option: str, url: str, path: Path, where: str, wanted: Wanted) -> None:
+    """Record an index of a requirements file. pip searches all of them together, so they have one rank."""
+    if not url:
+        raise InputError(f"{where}: {option} has no address", hint="write the index's address after it")
+    implicit = [index for index in wanted.indexes if index.url == PUBLIC and index.rank == 0]
+    if option != "--extra-index-url":
+        wanted.indexes[:] = [index for index in wanted.indexes if index not in implicit]
+    elif not any(index.rank == 0 for index in wanted.indexes):
+        wanted.indexes.append(ProjectIndex(PUBLIC, path, rank=0))
+    wanted.indexes.append(ProjectIndex(url, path, rank=0))
 
 
 def _local_path(place: str, folder: Path, where: str) -> Path:

@@ -1,0 +1,6 @@
+"""What `envbuild init` proposes for a Python project.
+
+`proposal.py` chooses the file for `from` and leads the other steps; start there. `interpreter.py` chooses the version
+of Python, `testing.py` finds the tests' dependencies and command, and `compilers.py` finds what compiled code needs.
+They share the `Survey` of `survey.py`.
+"""
