@@ -1,0 +1,133 @@
+"""What `envbuild init` makes of a Python project."""
+
+import tomllib
+
+import pytest
+from support.commands import envbuild, envbuild_json
+from support.samples.images import write_tree
+
+from envbuild_builder.ecosystems.python.readers.poetry.lock import poetry_hashes
+from envbuild_builder.specfile.loading import load_spec
+from envbuild_builder.specfile.starter import write_starter
+from envbuild_core.parsing.tables import Table
+
+PROJECT = '[project]\nname = "mine"\ndependencies = ["leaf"]\n'
+POETRY = '[tool.poetry]\nname = "mine"\ndependencies = { python = "^3.9", leaf = "*" }\n'
+SETUP = "from setuptools import setup\nsetup(name='mine', %s)"
+PYTEST = {"tests/test_it.py": "def test_it(): pass"}
+
+
+@pytest.fixture
+def init(tmp_path):
+    """`init(files)` gives the report and the parsed spec for a folder with those files."""
+
+    def init(files):
+        starter = write_starter(write_tree(tmp_path, files))
+        assert load_spec(starter.path)
+        return starter, tomllib.loads(starter.path.read_text())
+
+    return init
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"pyproject.toml": PROJECT + '[dependency-groups]\ndev = ["a"]\ntests = ["pytest"]'},
+            {"groups": ["dev", "tests"]},
+        ),
+        ({"pyproject.toml": PROJECT + '[dependency-groups]\ntest = ["pytest"]\n[tool.uv]\ndefault-groups = "all"'}, {}),
+        (
+            {"pyproject.toml": PROJECT + 'optional-dependencies = { dev = ["pytest"], doc = ["a"] }'},
+            {"extras": ["dev"]},
+        ),
+        (
+            {"pyproject.toml": POETRY + 'group.test = { optional = true, dependencies.pytest = "*" }'},
+            {"groups": ["test"]},
+        ),
+        ({"pyproject.toml": PROJECT + '[tool.pdm.dev-dependencies]\nchecks = ["pytest"]'}, {}),
+        ({"setup.py": SETUP % "extras_require={'testing': ['pytest']}"}, {"extras": ["testing"]}),
+        (
+            {"pyproject.toml": PROJECT, "requirements/test.txt": "pytest"},
+            {"from": "requirements/test.txt", "packages": ["."]},
+        ),
+        ({"requirements.txt": "leaf", "requirements-dev.txt": "pytest>=8  # why"}, {"packages": ["pytest>=8"]}),
+        ({"pyproject.toml": PROJECT, "tox.ini": "[testenv]\ndeps =\n  pytest\n  py39: old"}, {"packages": ["pytest"]}),
+        ({"pyproject.toml": PROJECT + '[tool.hatch.envs.test]\ndependencies = ["pytest"]'}, {"packages": ["pytest"]}),
+        ({"pyproject.toml": PROJECT, **PYTEST}, {"packages": ["pytest"]}),
+    ],
+)
+def test_the_tests_dependencies_are_found(init, files, expected):
+    starter, spec = init(files)
+    assert spec["python"] == {"version": "3.13", "from": next(iter(files)), **expected}
+    assert starter.test_commands == ("python -m pytest",)
+
+
+@pytest.mark.parametrize(
+    ("files", "commands"),
+    [
+        ({"requirements.txt": "Django", "manage.py": ""}, ("python manage.py test",)),
+        ({"requirements.txt": "a", "tests/test_it.py": "import unittest"}, ("python -m unittest discover -s tests",)),
+        ({"requirements.txt": "a", "mine/tests/test_it.py": "import unittest"}, ("python -m unittest discover",)),
+        ({"requirements.txt": "a"}, ()),
+    ],
+)
+def test_the_test_command_follows_the_project(init, files, commands):
+    assert init(files)[0].test_commands == commands
+
+
+@pytest.mark.parametrize(
+    ("files", "version", "warning"),
+    [
+        ({"pyproject.toml": PROJECT, ".python-version": "# ours\n3.11.9\n"}, "3.11", None),
+        ({"pyproject.toml": PROJECT, ".python-version": "3.9"}, "3.11", "asks for Python 3.9"),
+        ({"pyproject.toml": PROJECT + 'requires-python = ">=3.12"', ".python-version": "3.11"}, "3.13", "Python 3.11"),
+        ({"pyproject.toml": POETRY.replace("^3.9", "~3.11")}, "3.11", None),
+        ({"pyproject.toml": PROJECT + 'classifiers = ["Programming Language :: Python :: 3.11"]'}, "3.11", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = "==3.12.*"'}, "3.13", "neither 3.11.2 nor 3.13.5 fits"),
+    ],
+)
+def test_the_version_of_python_fits_or_the_mismatch_is_named(init, files, version, warning):
+    starter, spec = init(files)
+    assert spec["python"]["version"] == version
+    assert warning in starter.left_out[0] if warning else not starter.left_out
+
+
+def test_the_managers_lock_is_taken_with_the_python_that_it_has_wheels_for(init):
+    lock = '[[package]]\nname = "leaf"\nversion = "1"\ngroups = ["main"]\n'
+    lock += 'files = [{ file = "leaf-1-cp311-cp311-manylinux2014_x86_64.whl", hash = "sha256:ab" }]\n'
+    digest = poetry_hashes(Table(tomllib.loads(POETRY), None, None))[0]
+    lock += f'[metadata]\nlock-version = "2.1"\ncontent-hash = "{digest}"'
+    starter, spec = init({"pyproject.toml": POETRY, "poetry.lock": lock, "uv.lock": ""})
+    assert spec["python"] == {"version": "3.11", "from": "poetry.lock"}
+    assert starter.left_out == ("uv.lock is not used, since `from` under [python] takes one file",)
+
+
+def test_compiled_parts_bring_compilers_and_libraries(init):
+    debian = init({"setup.py": SETUP % "ext_modules=modules, install_requires=['psycopg2']"})[1]["debian"]
+    assert {"git", "gcc", "python3-dev", "libpq5"} <= set(debian["packages"])
+    assert debian["build_packages"] == ["libpq-dev"]
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"README.md": ""}, "has no file of dependencies"),
+        ({"pyproject.toml": "[tool.ruff]"}, "has no file of dependencies"),
+        ({"pyproject.toml": '[project]\nname = "mine"'}, "pyproject.toml lists no packages"),
+        ({"setup.py": SETUP % "install_requires=read()"}, "setup.py cannot be read without running"),
+        ({"Pipfile": "[packages]"}, "run `pipenv lock`"),
+        ({"pyproject.toml": POETRY, "poetry.lock": "["}, "`envbuild lock` will stop"),
+    ],
+)
+def test_an_empty_or_broken_environment_is_never_written_in_silence(init, files, warning):
+    assert warning in init(files)[0].left_out[0]
+
+
+def test_the_command_says_what_it_saw_and_how_to_run_the_tests(tmp_path):
+    files = {"pyproject.toml": POETRY, **PYTEST}
+    result = envbuild("init", write_tree(tmp_path / "a", files))
+    assert "which Poetry manages" in result.stdout
+    assert "to run the tests: envbuild run --workspace . -- python -m pytest" in result.stdout
+    assert "warning: the tests use pytest" in result.stderr
+    assert envbuild_json("init", write_tree(tmp_path / "b", files))["test_commands"] == ["python -m pytest"]
