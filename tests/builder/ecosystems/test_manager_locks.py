@@ -281,6 +281,16 @@ def test_a_bad_stale_or_newer_file_names_itself_the_entry_and_the_next_step(read
     assert hint in caught.value.hint
 
 
+def test_uvs_default_groups_are_taken_and_a_stale_lock_is_named(read):
+    lock = "version = 1\n" + package("mine", 'source.virtual = "."\ndev-dependencies.test = [{ name = "tester" }]')
+    lock += package("tester", 'source.registry = "https://a.test/simple"')
+    project = '[project]\ndependencies = ["novel"]\n[tool.uv]\ndefault-groups = ["Test"]'
+    wanted = read({"uv.lock": lock, "pyproject.toml": project})
+    assert pins(wanted) == ["tester==1.0"]
+    assert "out of date with pyproject.toml: it lacks novel" in wanted.warnings[0]
+    assert pins(read({"uv.lock": lock}, ("dev",))) == []
+
+
 def test_a_group_that_pdm_has_not_locked_is_an_error(read):
     with pytest.raises(InputError, match=r"`metadata\.groups` lacks `test`.*pdm lock --group default,test"):
         read(pdm(PDM_LABELLED, 'groups = ["default"]'), ("test",))

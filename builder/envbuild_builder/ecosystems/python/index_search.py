@@ -4,7 +4,8 @@ Only the indexes in the user's own configuration are asked. Where the project na
 one of the user's only if the project pins its hash, and otherwise locking stops and names that index.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from envbuild_builder.ecosystems.python.project_indexes import ProjectIndex, comparable_address, search_order
@@ -64,30 +65,27 @@ class IndexSearch:
 
     def _pinned_files(self, name: str, named: list[ProjectIndex], pins: list[Need]) -> list[IndexFile]:
         """Return the first page that has a pinned file. Any index will do, since a namesake has another hash."""
-        failures: list[Exception] = []
-        first: list[IndexFile] = []
-        for page in self._every_page(name, named, failures):
+        preferred = [endpoint for index in named if not index.is_public and (endpoint := self._configured(index))]
+        every = [endpoint for group in self._fetcher.mirrors(python_indexes) for endpoint in group]
+        searches = [partial(self._page, name, [endpoint]) for endpoint in preferred]
+        searches.append(partial(self._own_files, name))
+        searches += [partial(self._page, name, [endpoint]) for endpoint in every if endpoint not in preferred]
+        failure, first = None, list[IndexFile]()
+        for search in searches:
+            try:
+                page = search()
+            except UnavailableError as error:
+                failure = failure or error
+                continue
             if any(is_allowed(file, pins) for file in page):
                 return page
             first = first or page
+        if failure:
+            raise failure
         for index in named:
             if not index.is_public and not self._configured(index):
                 raise self._not_configured(name, index, ", and none of your indexes has the locked file")
-        if failures:
-            raise failures[0]
         return first
-
-    def _every_page(self, name: str, named: list[ProjectIndex], failures: list[Exception]) -> Iterator[list[IndexFile]]:
-        """Yield the package's page on the indexes in `named`, and then on each group of the user's indexes."""
-        preferred = [(endpoint,) for index in named if not index.is_public and (endpoint := self._configured(index))]
-        for group in dict.fromkeys([*preferred, *self._fetcher.mirrors(python_indexes)]):
-            files = []
-            for endpoint in group:
-                try:
-                    files += self._page(name, [endpoint])
-                except UnavailableError as error:
-                    failures.append(error)
-            yield files
 
     def _own_files(self, name: str) -> list[IndexFile]:
         """List a package's files, from the first group of the user's indexes that has any.

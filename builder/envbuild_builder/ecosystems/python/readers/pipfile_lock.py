@@ -54,7 +54,7 @@ def read_pipfile_lock(path: Path, python: PythonOptions, wanted: Wanted) -> None
         if not f"{wanted.release.python_full}.".startswith(f"{locked_for}."):
             problem = f"was locked for Python {locked_for}, so it may lack what Python {wanted.release.python} needs"
             wanted.warnings.append(f"{path} {problem}")
-        sources = {source.get("name"): str(source["url"]) for source in meta.get("sources", [])}
+        sources = {source.get("name", ""): str(source["url"]) for source in meta.get("sources", [])}
         chosen: dict[str, Entry] = {}
         # Where two categories pin one package differently, Pipenv lets `default` win.
         for category in (*(categories[group] for group in groups), "default"):
@@ -66,7 +66,7 @@ def read_pipfile_lock(path: Path, python: PythonOptions, wanted: Wanted) -> None
         with reading(path, _REMEDY, name):
             if need := _need(name, package, path, wanted):
                 wanted.needs.append(need)
-                urls = [sources[package["index"]]] if "index" in package and sources else sources.values()
+                urls = [sources[package["index"]]] if package.get("index") in sources else sources.values()
                 wanted.indexes += [ProjectIndex(url, path, tied=(need.name,)) for url in urls]
 
 

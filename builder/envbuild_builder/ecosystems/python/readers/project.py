@@ -43,7 +43,7 @@ def add_project(folder: Path, extras: Iterable[str], wanted: Wanted, groups: Ite
         seen.add((place.resolve(), its_extras))
         top = read_toml(place / "pyproject.toml", wanted)
         if not wanted.earlier_rules and is_poetry_project(top):
-            local = PoetryProject(top, wanted).add(its_groups, its_extras)
+            local = PoetryProject(top, wanted).add(its_groups, its_extras, is_root=place == folder)
             pending += [(other, other_extras, ()) for other, other_extras in local]
         else:
             _add_standard_project(top, its_extras, its_groups, wanted)

@@ -9,7 +9,13 @@ from packaging.version import Version
 
 from envbuild_builder.ecosystems.python.options import PythonOptions
 from envbuild_builder.ecosystems.python.project_indexes import ProjectIndex
-from envbuild_builder.ecosystems.python.readers.checks import check_names, check_python, holds_with_extras
+from envbuild_builder.ecosystems.python.readers.checks import (
+    check_names,
+    check_python,
+    holds_with_extras,
+    read_toml,
+    tool_table,
+)
 from envbuild_builder.ecosystems.python.readers.locked import (
     Entry,
     address,
@@ -17,10 +23,12 @@ from envbuild_builder.ecosystems.python.readers.locked import (
     location,
     reading,
     settled,
+    stale,
+    unmet,
     warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.readers.uv_settings import UvSettings
-from envbuild_builder.ecosystems.python.wanted import Wanted
+from envbuild_builder.ecosystems.python.wanted import Wanted, need_of, parse_requirement
 from envbuild_core.errors import check_format
 
 _REMEDY = "`uv lock`"
@@ -40,6 +48,8 @@ def read_uv_lock(path: Path, python: PythonOptions, wanted: Wanted) -> None:
         packages: dict[str, list[Entry]] = {}
         for package in document.get("package", []):
             packages.setdefault(package["name"], []).append(package)
+        if not wanted.earlier_rules:
+            _warn_if_stale(packages, path, wanted)
         pending, choices = _uv_roots(document, python, path)
         seen: dict[int, set[str]] = {}
         while pending:
@@ -55,6 +65,22 @@ def read_uv_lock(path: Path, python: PythonOptions, wanted: Wanted) -> None:
             for extra in set(edge.get("extra", ())) - done:
                 pending += package.get("optional-dependencies", {}).get(extra, [])
                 done.add(extra)
+
+
+def _warn_if_stale(packages: Mapping[str, list[Entry]], path: Path, wanted: Wanted) -> None:
+    """Warn if the lock does not meet the project's main dependencies. It is used all the same, as `--frozen` would."""
+    top = read_toml(path.with_name("pyproject.toml"))
+    settings, where = tool_table(top, "uv"), str(top.file)
+    if "override-dependencies" in settings or "exclude-dependencies" in settings:
+        return  # With these, a fresh lock need not meet the dependencies either.
+    asked = (parse_requirement(text, where) for text in top.table("project", None).strings("dependencies"))
+    needs = [need_of(each) for each in asked if not each.marker]
+    versions = {
+        name: [Version(each["version"]) if "version" in each else None for each in same]
+        for name, same in packages.items()
+    }
+    if reason := unmet(needs, versions):
+        wanted.warnings.append(str(stale(path, top.file, reason, _REMEDY)))
 
 
 def _uv_roots(document: Mapping[str, Any], python: PythonOptions, path: Path) -> tuple[list[Entry], set[str]]:

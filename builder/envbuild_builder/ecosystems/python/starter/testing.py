@@ -17,6 +17,7 @@ from envbuild_builder.ecosystems.python.readers.pdm_settings import pdm_groups
 from envbuild_builder.ecosystems.python.readers.poetry.tables import PoetryProject
 from envbuild_builder.ecosystems.python.readers.project import default_groups
 from envbuild_builder.ecosystems.python.readers.source import is_lock
+from envbuild_builder.ecosystems.python.readers.uv_settings import UvSettings
 from envbuild_builder.ecosystems.python.starter.survey import PYPROJECT, Survey
 from envbuild_builder.ecosystems.python.wanted import Wanted
 from envbuild_builder.spec.local_files import files_present
@@ -108,6 +109,11 @@ def _offered(survey: Survey, source: str) -> tuple[tuple[str, ...], list[str], l
     if source == "Pipfile.lock":
         tables = read_toml(survey.folder / "Pipfile").values
         return (DEFAULT_GROUP,), [DEFAULT_GROUP, *filter(_FOR_TESTS.fullmatch, tables)], []
+    if source == "pylock.toml":
+        with suppress(InputError):
+            lock = read_toml(survey.folder / source)
+            defaults = (DEFAULT_GROUP, *lock.strings("default-groups"))
+            return defaults, [*lock.strings("dependency-groups")], [*lock.strings("extras")]
     top, poetry = survey.top, tool_table(survey.top, "poetry")
     groups = {*pdm_groups(top), *poetry.table("group", None).values}
     if "dev-dependencies" in poetry or "dev-dependencies" in tool_table(top, "uv"):
@@ -123,6 +129,8 @@ def _offered(survey: Survey, source: str) -> tuple[tuple[str, ...], list[str], l
     if source == "pdm.lock":
         locked = re.search(r"(?m)^groups = .*", survey.text(source))
         return tuple(name for name in names if not locked or f'"{name}"' in locked[0]), names, extra_names
+    if source == "uv.lock":
+        return UvSettings(top, tool_table(top, "uv")).default_groups(), names, extra_names
     if source == "poetry.lock":
         return PoetryProject(top, Wanted(DEFAULT_RELEASE)).default_groups(), names, extra_names
     return default_groups(top, Wanted(DEFAULT_RELEASE)), names, extra_names
@@ -134,7 +142,8 @@ def _with_listed_packages(survey: Survey, options: PythonOptions) -> PythonOptio
         if survey.was_read(options, name):
             return options
         survey.notes.append(f"the tests' dependencies are in {name}")
-        if options.source and options.source.name in (PYPROJECT, "setup.py", "setup.cfg") and not options.groups:
+        is_project = options.source and options.source.name in (PYPROJECT, "setup.py", "setup.cfg")
+        if is_project and not _offered(survey, PYPROJECT)[1]:
             # The requirements file keeps its pins and options in `from`, and `.` brings the project's dependencies.
             return options._replace(source=survey.folder / name, packages=(".",))
         return _with_lines(survey, options, name, survey.text(name).split("\n"))

@@ -118,10 +118,15 @@ class PoetryProject:
         found.setdefault("pypi", ProjectIndex(PUBLIC, self._top.file, None if has_primary else _RANKS["primary"]))
         return found
 
-    def add(self, groups: Iterable[str] | None, extras: Collection[str]) -> list[tuple[Path, tuple[str, ...]]]:
-        """Add the requirements and indexes to `wanted`, and return the local folders that are needed, with extras."""
+    def add(
+        self, groups: Iterable[str] | None, extras: Collection[str], *, is_root: bool
+    ) -> list[tuple[Path, tuple[str, ...]]]:
+        """Add the requirements and indexes to `wanted`, and return the local folders that are needed, with extras.
+
+        Only the root project says where to search. A local folder that it needs can just tie packages to an index.
+        """
         wanted, file, indexes, folders = self._wanted, self._top.file, self.indexes(), []
-        if not all(index.is_public for index in indexes.values()):
+        if is_root and not all(index.is_public for index in indexes.values()):
             wanted.indexes += indexes.values()
         found = self.dependencies(self.choose(groups, extras), extras)
         local = {each.need.name: each.folder for each in found if each.folder}
