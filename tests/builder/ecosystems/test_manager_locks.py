@@ -158,6 +158,12 @@ def test_pipenvs_lock_gives_its_categories_and_the_default_one_wins(read):
     assert pins(read(PIPENV, ("docs",))) == at_one("top writer")
 
 
+def test_an_entry_that_pipenv_left_unpinned_is_taken_and_named(read):
+    wanted = read(pipenv(default={"top": {"version": "*"}, "leaf": {"version": ">=2"}}))
+    assert pins(wanted) == ["leaf>=2", "top"]
+    assert "does not pin top" in wanted.warnings[0]
+
+
 def test_poetrys_tables_are_read_without_a_lock(read):
     assert pins(read({"pyproject.toml": POETRY})) == ["tester<1.1,>=1.0", "top[more]<2,>=1.0"]
     chosen = read({"pyproject.toml": POETRY}, ("docs",), ("plots",))

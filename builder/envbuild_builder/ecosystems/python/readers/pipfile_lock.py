@@ -121,7 +121,9 @@ def _applies(package: Entry, groups: tuple[str, ...], where: str, wanted: Wanted
 
 
 def _version(package: Entry) -> Version | None:
-    return None if package.get("version", "*") == "*" else Version(package["version"].lstrip("="))
+    """Return the version that an entry pins, or None if it has a range or nothing."""
+    text = package.get("version", "*")
+    return Version(text.lstrip("=")) if text.startswith("==") and "*" not in text else None
 
 
 def _need(name: str, package: Entry, path: Path, wanted: Wanted) -> Need | None:
@@ -137,4 +139,9 @@ def _need(name: str, package: Entry, path: Path, wanted: Wanted) -> Need | None:
             warn_of_folder(name, place, path, wanted)
             return None
         place = location(None, place, path)
+    if not place and "version" in package and _version(package) is None:
+        # Pipenv writes this for a package that it skipped when it locked, and installs the newest that fits.
+        wanted.warnings.append(f"{path} does not pin {name}, so envbuild chooses its version")
+        specifier = "" if package["version"] == "*" else str(SpecifierSet(package["version"]))
+        return Need(canonicalize_name(name, validate=True), specifier, settled=True)
     return settled(name, _version(package), place and address(place, subdirectory), package.get("hashes", ()))
