@@ -14,6 +14,8 @@ MAX_TEXT_FILE_BYTES = 64 * MIB
 """The size of a spec, policy, requirements file or other text file that a user wrote."""
 MAX_INCLUDE_DEPTH = 32
 """How deeply requirements files or dependency groups may include one another."""
+MAX_TEST_FILES_READ = 50
+"""The number of a project's test modules that `init` reads to tell which program runs them."""
 
 # Mirrors and packages
 
