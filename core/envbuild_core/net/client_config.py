@@ -23,12 +23,12 @@ _NPM_PREFIX = "npm_config_"
 
 def pip_configuration() -> dict[str, str]:
     """Return the options that `pip install` would use, by their long names, such as `index-url`."""
-    *system, user = (folder / "pip/pip.conf" for folder in _config_folders())
+    *system, user = (folder / "pip/pip.conf" for folder in config_folders())
     files = [*system, Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", user]
     if named := os.environ.get("PIP_CONFIG_FILE"):
         files = [] if named == os.devnull else [*files, Path(named)]
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in _readable(*files):
+    for path in readable_files(*files):
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read_string(read_text(path))
@@ -49,10 +49,10 @@ def uv_indexes() -> tuple[list[Endpoint], Endpoint | None]:
     variable = os.environ.get
     first = f"{variable('UV_INDEX', '')} {variable('UV_EXTRA_INDEX_URL', '')}".split()
     defaults = f"{variable('UV_DEFAULT_INDEX', '')} {variable('UV_INDEX_URL', '')}".split()
-    files = [*(folder / "uv/uv.toml" for folder in reversed(_config_folders())), Path("/etc/uv/uv.toml")]
+    files = [*(folder / "uv/uv.toml" for folder in reversed(config_folders())), Path("/etc/uv/uv.toml")]
     if variable("UV_CONFIG_FILE") or variable("UV_NO_CONFIG"):
         files = [Path(variable("UV_CONFIG_FILE", os.devnull))]
-    for path in _readable(*files):
+    for path in readable_files(*files):
         settings = parse_toml(read_text(path), path)
         try:
             for index in settings.get("index", []):
@@ -80,7 +80,7 @@ def npm_configuration() -> dict[str, str]:
     prefix = Path(shutil.which("node") or "/usr/bin/node").resolve().parent.parent
     system = [variables["globalconfig"]] if "globalconfig" in variables else ["/etc/npmrc", f"{prefix}/etc/npmrc"]
     values = {}
-    for path in _readable(*map(Path, system), Path(variables.get("userconfig") or Path.home() / ".npmrc")):
+    for path in readable_files(*map(Path, system), Path(variables.get("userconfig") or Path.home() / ".npmrc")):
         text = re.sub(r"\$\{(\w+)\??\}", lambda match: os.environ.get(match[1], ""), read_text(path))
         for key, value in re.findall(r"^[ \t]*([^#;\s=]+)[ \t]*=(.*)$", text, re.MULTILINE):
             without_comment = re.sub(r"\s[#;].*", "", value)
@@ -113,13 +113,14 @@ def npm_endpoint(url: str, npm: Mapping[str, str]) -> Endpoint:
     return endpoint
 
 
-def _config_folders() -> list[Path]:
+def config_folders() -> list[Path]:
     """Return the XDG configuration folders: the system's, and last the user's, which overrides them."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     return [*map(Path, system), Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
 
 
-def _readable(*paths: Path) -> Iterator[Path]:
+def readable_files(*paths: Path) -> Iterator[Path]:
+    """Yield those of `paths` that are files which this user may read."""
     return (path for path in paths if os.access(path, os.R_OK) and path.is_file())
 
 

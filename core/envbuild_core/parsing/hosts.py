@@ -1,12 +1,13 @@
-"""The patterns in `allow_hosts`: `api.example.com`, `*.example.com`, `host:8443`, an address, `@pypi` and `@npm`."""
+"""The patterns in `allow_hosts`: `api.example.com`, `*.example.com`, `host:8443`, an address, or an alias."""
 
 import ipaddress
 import re
 from dataclasses import dataclass
 
 from envbuild_core.errors import InputError
+from envbuild_core.text import did_you_mean
 
-ALIASES = ("@pypi", "@npm")
+ALIASES = ("@pypi", "@npm", "@conda", "@crates", "@go", "@huggingface", "@maven")
 """The names that stand for the user's own package indexes. The runtime expands them when a sandbox starts."""
 DEFAULT_PORTS = (80, 443)
 
@@ -83,9 +84,12 @@ def normalise_pattern(text: str) -> str:
 
 
 def _not_a_pattern(text: str) -> InputError:
+    if text.startswith("@"):
+        hint = did_you_mean(text, ALIASES) or f"the aliases are {', '.join(ALIASES)}"
+        return InputError(f"{text!r} is not a host pattern or an alias", hint=hint)
     return InputError(
         f"{text!r} is not a host pattern",
-        hint="write api.example.com, *.example.com, host:8443, @pypi or @npm, with no scheme or path",
+        hint="write api.example.com, *.example.com, host:8443 or an alias such as @pypi, with no scheme or path",
     )
 
 

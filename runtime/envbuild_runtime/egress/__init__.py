@@ -5,8 +5,8 @@ connection to that port over the agent's channel to this package. Everything tha
 
 Start with `proxy.py`, whose `Egress` is the package's entry point, and then follow one request through `connection.py`.
 
-- Before the first command, `aliases.py` expands `@pypi` and `@npm`, `secrets.py` reads the secrets, and
-  `guest_setup.py` points the guest's tools at the proxy.
+- Before the first command, `aliases.py` expands aliases such as `@pypi` with the help of `clients/`, `secrets.py`
+  reads the secrets, and `guest_setup.py` points the guest's tools at the proxy.
 - `rules.py` decides which names and addresses may be reached, and `decisions.py` logs each decision.
 - `upstream.py` resolves an allowed name and connects to it, and `forwarding.py` passes on a request and its response.
 - TLS is normally passed through, once `client_hello.py` has read its server name. To add a credential, the proxy

@@ -1,14 +1,23 @@
-"""Expands the aliases `@pypi` and `@npm` into access to the package indexes that the user has configured."""
+"""Expands aliases such as `@pypi` into access to the package indexes that the user has configured.
 
+`@pypi` and `@npm` stand for the indexes that `lock` uses. Each other alias has a module in `clients/`.
+"""
+
+import importlib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from envbuild_core.home import Home
 from envbuild_core.net.endpoints import Endpoint
+from envbuild_core.parsing.hosts import HostPattern
 from envbuild_runtime.egress.rules import Destination
 from envbuild_runtime.egress.secrets import IndexLogin
+
+if TYPE_CHECKING:
+    from envbuild_runtime.egress.clients.setup import ClientSetup
 
 
 @dataclass
@@ -17,24 +26,47 @@ class IndexAccess:
 
     destinations: dict[str, list[Destination]] = field(default_factory=dict)
     """The hosts and ports that each alias opens."""
+    domains: dict[str, list[HostPattern]] = field(default_factory=dict)
+    """The domains that each alias opens as well, where a public registry spreads over several hosts."""
     logins: list[IndexLogin] = field(default_factory=list)
     """The logins of the private indexes. They stay on the host."""
     proxies: dict[Destination, str] = field(default_factory=dict, repr=False)
-    """The URL of the proxy to reach a destination through, where pip's or npm's own configuration names one."""
+    """The URL of the proxy to reach a destination through, where a client's own configuration names one."""
     env: dict[str, str] = field(default_factory=dict)
-    """The variables that point pip, uv and npm in the guest at the indexes."""
+    """The variables that point the guest's clients at the indexes."""
     npmrc: str = ""
     """The text of the guest's npmrc, which names the registry of each scope."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The text of the other clients' configuration files, by their paths in the guest."""
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    """What each alias leaves out of the user's configuration, or needs to have configured."""
 
     @classmethod
     def load(cls, aliases: Collection[str], home: Home) -> "IndexAccess":
         """Read the host's configuration of the indexes that `aliases` stand for."""
-        access = cls({alias: _alias_destinations(alias, home) for alias in aliases})
+        access = cls()
+        for alias in aliases:
+            if alias in ("@pypi", "@npm"):
+                access.destinations[alias] = _alias_destinations(alias, home)
+            else:
+                client = importlib.import_module(f"{__package__}.clients.{alias.removeprefix('@')}")
+                access._add_client(alias, client.configure(home))
         if "@pypi" in aliases:
             access._add_python(home)
         if "@npm" in aliases:
             access._add_npm(home)
         return access
+
+    def _add_client(self, alias: str, setup: "ClientSetup") -> None:
+        servers = sorted(dict.fromkeys(setup.servers), key=lambda server: -len(server.endpoint.url))
+        self.destinations[alias] = list(dict.fromkeys(Destination.of_url(each.endpoint.url) for each in setup.servers))
+        self.domains[alias], self.notes[alias] = setup.domains, list(dict.fromkeys(setup.notes))
+        self.env |= setup.env
+        self.files |= setup.files
+        for server in servers:
+            self._add_login(alias, server.endpoint, re.compile(server.read_paths), dot_files=server.dot_files)
+            if server.endpoint.proxy:
+                self.proxies[Destination.of_url(server.endpoint.url)] = server.endpoint.proxy
 
     def _add_python(self, home: Home) -> None:
         from envbuild_core.net.indexes import python_indexes
@@ -73,18 +105,21 @@ class IndexAccess:
         read_paths = _python_read_paths if alias == "@pypi" else _npm_read_paths
         # A request gets the first login that covers it, so the longest URL, which is the most specific, comes first.
         for endpoint in sorted(endpoints, key=lambda endpoint: -len(endpoint.url)):
-            parts = urlsplit(endpoint.url)
-            if endpoint.authorization:
-                login = IndexLogin(
-                    alias=alias,
-                    destination=Destination.of_url(endpoint.url),
-                    is_tls=parts.scheme == "https",
-                    read_paths=read_paths(unquote(parts.path)),
-                    authorization=endpoint.authorization,
-                )
-                self.logins.append(login)
+            self._add_login(alias, endpoint, read_paths(unquote(urlsplit(endpoint.url).path)))
             if endpoint.proxy:
                 self.proxies |= dict.fromkeys(self.destinations[alias], endpoint.proxy)
+
+    def _add_login(self, alias: str, endpoint: Endpoint, reads: re.Pattern[str], *, dot_files: bool = False) -> None:
+        if endpoint.authorization:
+            login = IndexLogin(
+                alias=alias,
+                destination=Destination.of_url(endpoint.url),
+                is_tls=urlsplit(endpoint.url).scheme == "https",
+                read_paths=reads,
+                authorization=endpoint.authorization,
+                dot_files=dot_files,
+            )
+            self.logins.append(login)
 
 
 def _alias_destinations(alias: str, home: Home) -> list[Destination]:

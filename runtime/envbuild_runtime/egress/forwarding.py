@@ -32,10 +32,13 @@ def outgoing_headers(
     Secrets replace their placeholders. An index's login is added if the request only reads packages and has no
     `Authorization` header of its own.
     """
-    names = {name for name, _ in request.headers}
+    # A placeholder in place of a login counts as no header at all.
+    placeholder = (b"authorization", secrets.LOGIN_PLACEHOLDER.encode())
+    given = [(name, value) for name, value in request.headers.raw_items() if (name.lower(), value) != placeholder]
+    names = {name.lower() for name, _ in given}
     if b"content-length" in names and b"transfer-encoding" in names:
         raise EgressDeniedError("a request cannot have both Content-Length and Transfer-Encoding")
-    headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in _NOT_FORWARDED]
+    headers = [(name, value) for name, value in given if name.lower() not in _NOT_FORWARDED]
 
     log_fields: dict[str, object] = {}
     headers, used_secrets = secrets.replace_placeholders(headers, state.secrets_for(destination), is_tls=is_tls)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envbuild_core.guest_layout import HOME, HOSTNAME, PROXY_PORT
+from envbuild_core.guest_layout import HOME, HOSTNAME, PROXY_PORT, ROOT_ID, USER_ID
 from envbuild_core.parsing.hosts import HostPattern
 from envbuild_core.text import printable
 from envbuild_runtime.errors import GuestError
@@ -13,8 +13,11 @@ from envbuild_runtime.errors import GuestError
 if TYPE_CHECKING:
     from envbuild_runtime.agent.machine import Machine
 
+FOLDER = f"{HOME}/.envbuild"
+"""The folder in the guest for the files that variables point its tools at."""
+CERTIFICATES = f"{FOLDER}/ca.pem"
+
 _PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
-_FOLDER_IN_HOME = ".envbuild"
 _GUEST_OWN_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0", HOSTNAME)
 _CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -47,7 +50,6 @@ def install(machine: "Machine", certificates: bytes, npmrc: str, no_proxy: str, 
     Return the variables that point the guest's tools at those files. With `has_java`, the certificates are also
     written as a Java trust store.
     """
-    folder = f"{HOME}/{_FOLDER_IN_HOME}"
     node_hook = (Path(__file__).with_name("scripts") / "node-proxy.cjs").read_bytes()
     files = {"ca.pem": certificates, "node-proxy.cjs": node_hook, "npmrc": npmrc.encode()}
     java_options = _java_proxy_options(no_proxy)
@@ -55,28 +57,40 @@ def install(machine: "Machine", certificates: bytes, npmrc: str, no_proxy: str, 
         from envbuild_runtime.egress.host_trust import java_trust_store
 
         files["ca.p12"] = java_trust_store(certificates)
-        java_options.append(f"-Djavax.net.ssl.trustStore={folder}/ca.p12")
-    _write_files(machine, files)
+        java_options.append(f"-Djavax.net.ssl.trustStore={FOLDER}/ca.p12")
+    _write_files(machine, {f"{FOLDER}/{name}": data for name, data in files.items()})
 
-    env = {"JAVA_TOOL_OPTIONS": " ".join(java_options), "NODE_OPTIONS": f"--require={folder}/node-proxy.cjs"}
+    env = {"JAVA_TOOL_OPTIONS": " ".join(java_options), "NODE_OPTIONS": f"--require={FOLDER}/node-proxy.cjs"}
     if certificates:
-        env |= dict.fromkeys(_CA_VARIABLES, f"{folder}/ca.pem")
+        env |= dict.fromkeys(_CA_VARIABLES, CERTIFICATES)
     if npmrc:
-        env["npm_config_globalconfig"] = f"{folder}/npmrc"
+        env["npm_config_globalconfig"] = f"{FOLDER}/npmrc"
     return env
 
 
-def _write_files(machine: "Machine", files: Mapping[str, bytes]) -> None:
+def add_client_files(machine: "Machine", files: Mapping[str, str]) -> None:
+    """Write package clients' configuration files, by their absolute paths. A file that the image has is left as it is.
+
+    The sandbox's user writes those in its home, and root writes the others. No other command has run yet.
+    """
+    in_home = {path: text.encode() for path, text in files.items() if path.startswith(f"{HOME}/")}
+    others = {path: text.encode() for path, text in files.items() if path not in in_home}
+    for user, group in ((USER_ID, in_home), (ROOT_ID, others)):
+        if group:
+            _write_files(machine, group, "--skip-old-files", user=user)
+
+
+def _write_files(machine: "Machine", files: Mapping[str, bytes], *options: str, user: int = USER_ID) -> None:
     """Send the files as one tar archive, so that a single command in the guest writes them all."""
     import tarfile
 
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(f"{_FOLDER_IN_HOME}/{name}")
+        for path, data in files.items():
+            member = tarfile.TarInfo(path.removeprefix("/"))
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
-    process = machine.spawn(["/bin/tar", "-xmf", "-"], env={}, cwd=HOME, timeout=_INSTALL_SECONDS)
+    process = machine.spawn(["/bin/tar", "-xmf", "-", *options], env={}, cwd="/", timeout=_INSTALL_SECONDS, user=user)
     _, stderr = process.communicate(archive.getvalue(), limit=64 * 1024)
     if process.wait():
         raise GuestError(f"cannot set up the guest's network: {printable(stderr.decode(errors='replace')[:300])}")

@@ -48,9 +48,11 @@ class Egress:
         """Return one line for the user that lists the allowed hosts, and the credentials that each one gets."""
         parts = []
         for host in self.hosts:
-            notes = [str(each).removesuffix(":443") for each in self._indexes.destinations.get(host, ())]
+            opened = (*self._indexes.destinations.get(host, ()), *self._indexes.domains.get(host, ()))
+            notes = [str(each).removesuffix(":443") for each in opened]
             if host in self.logins:
                 notes.append("with your login, for reading packages only")
+            notes += self._indexes.notes.get(host, ())
             notes += [f"with ${secret.name}" for secret in self._secrets if str(secret.host) == host]
             parts.append(f"{host} ({', '.join(notes)})" if notes else host)
         return ", ".join(parts) or "none"
@@ -66,6 +68,7 @@ class Egress:
             sandbox_certificate = state.authority.certificate if state.authority else b""
             certificates = sandbox_certificate + state.host_certificates
             env |= guest_setup.install(machine, certificates, self._indexes.npmrc, env["no_proxy"], has_java=has_java)
+            guest_setup.add_client_files(machine, self._indexes.files)
             env |= self._indexes.env
         machine.serve_proxy(self._serve)
         return env | {secret.name: secret.placeholder for secret in self._secrets}
@@ -107,4 +110,5 @@ def _allowlist(hosts: Sequence[str], indexes: IndexAccess) -> Allowlist:
     index_destinations = frozenset(each for destinations in indexes.destinations.values() for each in destinations)
     patterns = [HostPattern.parse(host) for host in hosts if host not in ALIASES]
     patterns += [HostPattern(each.host, each.port) for each in index_destinations]
+    patterns += [each for domains in indexes.domains.values() for each in domains]
     return Allowlist(tuple(patterns), index_destinations)

@@ -17,7 +17,10 @@ Headers = list[tuple[bytes, bytes]]
 _NAME_AT_HOST = re.compile(r"(?P<name>[A-Za-z_][A-Za-z0-9_]*)@(?P<host>[^@]+)")
 _HEADER_VALUE = re.compile(rb"[^\x00-\x1f\x7f]+")
 # A server may decode a path twice, cut it at one of these characters or resolve `..`, and so serve a different path.
-_AMBIGUOUS_PATH = re.compile(r"[%;#?\\\x00-\x20]|/\.")
+_AMBIGUOUS_PATH = re.compile(r"[%;#?\\\x00-\x20]|/\.(?!\w)")
+
+LOGIN_PLACEHOLDER = "envbuild-placeholder-login"
+"""The token for a guest's client that insists on one. The proxy drops an `Authorization` header that holds it."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,15 @@ class IndexLogin:
     """Matches the decoded path of each request that lists a package's versions or downloads one of its files."""
     authorization: str = field(repr=False)
     """The value of the `Authorization` header."""
+    dot_files: bool = False
+    """Whether a path may have a name that starts with a dot, such as `.gitattributes`."""
 
     def covers(self, method: bytes, path: str) -> bool:
         """Return whether a request only reads packages, and so may carry this login."""
         decoded = unquote(path.partition("?")[0])
         if method not in (b"GET", b"HEAD") or _AMBIGUOUS_PATH.search(decoded):
+            return False
+        if "/." in decoded and not self.dot_files:
             return False
         return self.read_paths.fullmatch(decoded) is not None
 

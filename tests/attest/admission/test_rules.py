@@ -211,6 +211,8 @@ def test_the_policy_caps_an_images_signed_defaults(host):
         ("allow_hosts = []", {"allow_hosts": ("a.example",)}, False),
         ('allow_hosts = ["@pypi"]', {"allow_hosts": ("@pypi",)}, True),
         ('allow_hosts = ["@pypi"]', {"allow_hosts": ("@npm",)}, False),
+        ('allow_hosts = ["@go", "@crates"]', {"allow_hosts": ("@crates",)}, True),
+        ('allow_hosts = ["huggingface.co"]', {"allow_hosts": ("@huggingface",)}, False),
         ('allow_hosts = ["*.example.com"]', {"allow_hosts": ("a.example.com:443", "*.b.example.com")}, True),
         ('allow_hosts = ["*.example.com"]', {"allow_hosts": ("example.com",)}, False),
         ('allow_hosts = ["*.example.com"]', {"allow_hosts": ("a.example.com:22",)}, False),

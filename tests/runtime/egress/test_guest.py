@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import threading
+import tomllib
 
 import pytest
 from support.servers.certificates import Company
@@ -210,3 +211,17 @@ def test_java_is_pointed_at_the_proxy_and_gets_the_hosts_authorities(company, mo
     assert {"-Xmx64m", "-Dhttps.proxyHost=127.0.0.1", "-Dhttps.proxyPort=3128", "-Dhttp.proxyPort=3128"} < set(options)
     listed = subprocess.run(["openssl", "pkcs12", "-nokeys", "-passin", "pass:"], input=store, capture_output=True)
     assert company.file.read_bytes().strip() in listed.stdout
+
+
+def test_an_alias_configures_the_guests_clients_and_a_placeholder_gets_the_login(company, tmp_path, monkeypatch):
+    with serving(lambda _: Reply(), company.context("crates.test")) as server:
+        index = f"https://crates.test:{server.port}/index/"
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("CARGO_REGISTRIES_CORP_INDEX", f"sparse+{index}")
+        monkeypatch.setenv("CARGO_REGISTRIES_CORP_TOKEN", VALUE)
+        with Sandbox("base", allow_hosts=["@crates", "@maven"]) as box:
+            token = tomllib.loads(box.read_file("/.cargo/config.toml").decode())["registries"]["corp"]["token"]
+            assert box.run(f"curl -sS -H 'Authorization: {token}' {index}config.json {index}me").exit_code == 0
+            assert "<port>3128</port>" in box.run("mkdir ~/.m2/repository && cat ~/.m2/settings.xml").stdout
+    assert token != VALUE
+    assert [request.headers.get_all("Authorization") for request in server.requests] == [[VALUE], None]
