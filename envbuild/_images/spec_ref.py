@@ -1,5 +1,6 @@
 """References that name a spec, and mean the image that was built from it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from envbuild_core.home import Home
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE
 from envbuild_core.image.bindings import Binding
 from envbuild_core.image.store import Store
+from envbuild_core.text import count
 from envbuild_runtime import GUEST
 
 
@@ -39,12 +41,23 @@ class SpecRef:
                 f"`{spec.name}` is stale: it was not built from today's {self.path}; "
                 "`envbuild lock && envbuild sign` renews it"
             )
+            _warn_of_other_steps(digest, spec, store)
         tag = store.find(spec.name)
         if tag and tag.digest == digest:
             asked = AskedName(spec.name, store.bindings().get(spec.name) or Binding((spec.name,)))
         else:
             asked = None  # The image was found through this host's build record, so no name is involved.
         return Candidate(store.folder(digest), asked, spec.sandbox.allow_hosts)
+
+
+def _warn_of_other_steps(digest: str, spec: Spec, store: Store) -> None:
+    """Warn if a stale image's `prepare` commands are not the spec's, since only signed commands are ever run."""
+    with suppress(EnvbuildError, OSError), store.open(digest) as image:  # Admission reports a damaged image.
+        if image.config.sandbox.prepare != spec.sandbox.prepare:
+            progress.warn(
+                f"`sandbox.prepare` has changed in {spec.path}; until `envbuild sign`, a sandbox runs the "
+                f"{count(len(image.config.sandbox.prepare), 'command')} that the image was signed with"
+            )
 
 
 def _current_image(spec: Spec, store: Store) -> str | None:

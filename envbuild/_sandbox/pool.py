@@ -58,7 +58,8 @@ class Pool:
         """Return a sandbox that nobody has used, after judging its image again as a new start would.
 
         The pool's reference is looked up again first. A machine is started on the spot if that now means another
-        image, if none is ready, or if `options` ask for another size than the pool's.
+        image, if none is ready, or if `options` ask for another size than the pool's. The image's `prepare` commands
+        run now, because they need the workspace.
         """
         if os.getpid() != self._owner:
             raise EnvbuildError(

@@ -46,7 +46,8 @@ class Sandbox:
 
     `ref` names the image as on the command line, and the keywords are `SandboxOptions`. The policy and the advisories
     are read again for every sandbox, and an image that fails them raises `AdmissionRefused`. Give an `id` from
-    `new_id` if you need to know it even when the start fails.
+    `new_id` if you need to know it even when the start fails. The image's `prepare` commands have run by the time that
+    the sandbox is returned, and one that fails raises `PrepareError`.
 
     Changes to the workspace are saved as they happen, for `envbuild apply`. Closing the sandbox makes the last save and
     discards the guest. Any thread may use a sandbox, but a forked child may not.

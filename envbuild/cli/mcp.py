@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from envbuild import DEFAULT_REF, EnvbuildError, Sandbox
+from envbuild import DEFAULT_REF, EnvbuildError, Sandbox, SandboxOptions
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
@@ -30,6 +30,7 @@ def command(
     disk: shared.Disk = None,
     timeout: Annotated[float, typer.Option(metavar="S", help="The longest that one command may run.")] = 600,
     cold: shared.Cold = False,
+    no_prepare: shared.NoPrepare = False,
 ) -> None:
     """Serve one admitted sandbox to an agent, over MCP on stdin and stdout.
 
@@ -41,8 +42,7 @@ def command(
     """
     from envbuild.integrations.mcp import serve
 
-    box = Sandbox(
-        ref,
+    options = SandboxOptions(
         policy=policy,
         workspace=shared.one_workspace(workspace),
         apply=apply,
@@ -58,7 +58,13 @@ def command(
         disk=disk,
         timeout=timeout,
         cold=cold,
+        prepare=not no_prepare,
     )
+    try:
+        with console.raising_on_stop_signals():  # A client may give up while the image's `prepare` commands run.
+            box = Sandbox(ref, **options)
+    except console.StopSignal as stop:
+        raise typer.Exit(128 + stop.signal) from None
     shared.show_warnings(box)
     server = console.in_background(lambda: serve(box, timeout))
     stopped: list[int] = []

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from envbuild import DEFAULT_REF, AdmissionRefused, EnvbuildError, InputError, Sandbox, SandboxOptions
+from envbuild import DEFAULT_REF, AdmissionRefused, EnvbuildError, InputError, PrepareError, Sandbox, SandboxOptions
 from envbuild.cli import console, output
 from envbuild.cli import sandbox_options as shared
 from envbuild.cli.options import PolicyFile, Ref
@@ -75,6 +75,7 @@ def command(
     disk: shared.Disk = None,
     timeout: Annotated[float | None, typer.Option(metavar="S", help="Kill the command after so many seconds.")] = None,
     cold: shared.Cold = False,
+    no_prepare: shared.NoPrepare = False,
     drift: Annotated[bool, typer.Option("--drift", help="Report the packages and models that changed.")] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the sandbox's id, verdict and changes as JSON.")
@@ -110,6 +111,7 @@ def command(
             disk=disk,
             timeout=timeout,
             cold=cold,
+            prepare=not no_prepare,
         )
         with console.raising_on_stop_signals():
             outcome.exit_status = _run(ref, options, context.meta["guest"], drift, outcome)
@@ -122,6 +124,8 @@ def command(
         outcome.exit_status, outcome.error = FAILED_ITSELF, str(error)
         if isinstance(error, AdmissionRefused):
             outcome.verdict = error.verdict.to_json()
+        if isinstance(error, PrepareError):
+            outcome.changes = error.changes_id
     if report and report.is_file():
         write_atomic(report, json.dumps(asdict(outcome), indent=2).encode() + b"\n")
     raise typer.Exit(outcome.exit_status)

@@ -22,7 +22,11 @@ Keep = Annotated[
 ]
 AllowHost = Annotated[
     list[str] | None,
-    typer.Option(metavar="H", help="Let the guest reach a host, \\*.domain, host:port, @pypi or @npm."),
+    typer.Option(
+        metavar="H",
+        help="Let the guest reach a host, \\*.domain, host:port, @pypi, @npm, @conda, @crates, @go, @huggingface "
+        "or @maven.",
+    ),
 ]
 Secret = Annotated[
     list[str] | None,
@@ -34,6 +38,7 @@ Cpus = Annotated[int | None, typer.Option(metavar="N", help="Virtual CPUs. By de
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory, such as 2GiB.")]
 Disk = Annotated[str | None, typer.Option(metavar="SIZE", help="Writable space, such as 10GiB.")]
 Cold = Annotated[bool, typer.Option("--cold", help="Boot afresh, without a snapshot.")]
+NoPrepare = Annotated[bool, typer.Option("--no-prepare", help="Skip the image's `prepare` commands.")]
 
 
 def one_workspace(folders: list[Path] | None) -> Path | None:

@@ -2,7 +2,7 @@
 
 Start with `sandbox.py`, which is the only way to start one. It takes the `SandboxRequest` of `request.py` through
 admission, has one of the kinds in `isolation/` boot the guest, and attaches `egress/` and the `workspace/`. The result
-is the `RunningSandbox` of `running.py`.
+is the `RunningSandbox` of `running.py`, in which `prepare.py` has run the image's `prepare` commands.
 
 `guest/` is the code that runs inside every image, and `agent/` is the host's side of the protocol that it speaks.
 `drift/` reads a running guest's files for the scanner. `doctor.py` and `garbage.py` serve `doctor` and `gc`.

@@ -45,6 +45,8 @@ class SandboxOptions(TypedDict, total=False):
     """The default limit on each command, in seconds."""
     cold: bool
     """Whether to boot the guest instead of restoring a snapshot."""
+    prepare: bool
+    """Whether to run the image's `prepare` commands, which is the default."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class SandboxRequest:
     disk: int | None = None
     timeout: float | None = None
     cold: bool = False
+    prepare: bool = True
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -61,14 +61,17 @@ class RunningSandbox:
         cwd: str,
         timeout: float | None,
         terminal: tuple[int, int] | None = None,
+        prepare_step: int | None = None,
     ) -> tuple[Process, Callable[[], None]]:
         """Log a command and start it. Return its process, and a function that the caller must call when it has ended.
 
         That function logs the command's exit status and has the workspace saved. `env` adds to the sandbox's own
-        variables, and a relative `cwd` starts at the workspace.
+        variables, and a relative `cwd` starts at the workspace. `prepare_step` marks the command in the log as the
+        image's `prepare` command of that number.
         """
         self.machine.check_process()
-        self.log.record("command-start", arguments=argv)
+        log = self.log if prepare_step is None else self.log.bind(prepare_step=prepare_step)
+        log.record("command-start", arguments=argv)
         started = time.monotonic()
         process = self.machine.spawn(
             argv, env=merge_env(self.env, env), cwd=guest_path(cwd), terminal=terminal, timeout=timeout
@@ -81,7 +84,7 @@ class RunningSandbox:
             if self.workspace:
                 self.workspace.save_soon()
             seconds = round(time.monotonic() - started, 3)
-            self.log.record("command", arguments=argv, exit_status=status, timed_out=process.timed_out, seconds=seconds)
+            log.record("command", arguments=argv, exit_status=status, timed_out=process.timed_out, seconds=seconds)
 
         return process, on_end
 

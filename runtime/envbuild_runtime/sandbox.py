@@ -1,6 +1,6 @@
-"""Starting a sandbox: admit the image, start its guest, and attach egress and the workspace.
+"""Starting a sandbox: admit the image, start its guest, attach egress and the workspace, and prepare it.
 
-`start_sandbox` does all three. A pool does the first two ahead of time with `start_machine`, and calls `readmit` and
+`start_sandbox` does all of this. A pool admits and starts ahead of time with `start_machine`, and calls `readmit` and
 `attach` when it hands the machine out. There is no other way to a running guest.
 """
 
@@ -94,6 +94,22 @@ def readmit(waiting: AdmittedMachine, candidate: Candidate, request: SandboxRequ
 
 
 def attach(started: AdmittedMachine, request: SandboxRequest, home: Home) -> RunningSandbox:
+    """Give a started machine its egress and its workspace, and run its image's `prepare` commands.
+
+    The machine is closed if any of that fails.
+    """
+    running = _connect(started, request, home)
+    if steps := started.admitted.image.config.sandbox.prepare:
+        with ExitStack() as stack:
+            stack.callback(running.close, discard=False, apply=False)
+            from envbuild_runtime.prepare import run_steps
+
+            run_steps(running, steps)
+            stack.pop_all()
+    return running
+
+
+def _connect(started: AdmittedMachine, request: SandboxRequest, home: Home) -> RunningSandbox:
     """Give a started machine its egress, its workspace and its variables. The machine is closed if that fails."""
     machine, verdict, grant = started.machine, started.admitted.verdict, started.admitted.grant
     with ExitStack() as stack:

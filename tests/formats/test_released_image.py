@@ -1,38 +1,24 @@
 """An image that the first release builds boots with today's code, and its old agent serves today's features."""
 
-import io
-import os
 import subprocess
-import sys
-import tarfile
 
 import pytest
-from support.commands import ROOT
 from support.guests import eventually
+from support.releases import first_release
 from support.workspaces import repository
 
 from envbuild import EnvbuildError, Sandbox
-
-RELEASE = "bad107c"
 
 
 @pytest.fixture
 def released_image(workshop, base_image, in_workshop, tmp_path):
     """The spec of an image that the release's own code has built and signed."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        give_up = pytest.fail if os.environ.get("ENVBUILD_TEST_REQUIRE_PEERS") else pytest.skip
-        give_up(f"this checkout lacks the commit {RELEASE}; `git fetch --unshallow` brings it")
     release = tmp_path / "release"
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(release, filter="data")
+    command, environment = first_release(release)
     spec = release / "envbuild.toml"
     spec.write_text(workshop.spec(base_image).read_text().replace('"base"', '"released"'))
     spec.with_suffix(".lock").write_bytes(workshop.spec(base_image).with_suffix(".lock").read_bytes())
-    folders = [str(release / folder) for folder in ("", "builder", "runtime", "attest", "core")]
-    source = f"import envbuild_runtime as r; assert r.__file__.startswith({str(release)!r}); import envbuild.__main__"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
-    subprocess.run([sys.executable, "-c", source, "sign"], cwd=release, env=environment, check=True)
+    subprocess.run([*command, "sign"], cwd=release, env=environment, check=True)
     return spec
 
 

@@ -11,8 +11,8 @@ from envbuild_builder.spec.releases import DEFAULT_RELEASE
 from envbuild_builder.spec.values import any_text, local_path, sorted_set
 from envbuild_core import limits
 from envbuild_core.errors import InputError
-from envbuild_core.image.manifest import SandboxDefaults, check_image_name
-from envbuild_core.parsing.hosts import normalise_pattern
+from envbuild_core.image.manifest import SandboxDefaults, check_image_name, check_prepare_step
+from envbuild_core.parsing.hosts import ALIASES, normalise_pattern
 from envbuild_core.parsing.tables import Table
 
 DEFAULT_SPEC = "envbuild.toml"
@@ -30,12 +30,19 @@ _CPUS = CountKey("cpus", "The number of virtual CPUs.", default=_DEFAULTS.cpus)
 _MEMORY = SizeKey("memory", "The guest's memory.", default=_DEFAULTS.memory, minimum=limits.MIN_MEMORY_BYTES)
 _DISK = SizeKey("disk", "The guest's writable space.", default=_DEFAULTS.disk, minimum=limits.MIN_DISK_BYTES)
 _ALLOW_HOSTS = TextListKey(
-    "allow_hosts", "What the guest may reach: a host, *.domain, host:port, @pypi or @npm.", normalise_pattern
+    "allow_hosts",
+    f"What the guest may reach: a host, *.domain, host:port, or one of {', '.join(ALIASES)}.",
+    normalise_pattern,
+)
+_PREPARE = TextListKey(
+    "prepare",
+    "Shell commands that run in each sandbox, after the workspace is in and before the first command.",
+    check_prepare_step,
 )
 _SANDBOX = TableKey(
     "sandbox",
     "The sandbox's signed defaults. Flags may change them, and the policy caps them.",
-    (_CPUS, _MEMORY, _DISK, _ALLOW_HOSTS),
+    (_CPUS, _MEMORY, _DISK, _ALLOW_HOSTS, _PREPARE),
 )
 
 TOP_LEVEL_KEYS = (NAME, _SETUP, *(ecosystem.key for ecosystem in ECOSYSTEMS.values()), _FILES, _ENV, _SANDBOX)
@@ -108,4 +115,8 @@ def _variable_name(table: Table, name: str) -> str:
 
 def _sandbox_defaults(table: Table) -> SandboxDefaults:
     hosts = sorted_set(_ALLOW_HOSTS.read(table))
-    return SandboxDefaults(_CPUS.read(table), _MEMORY.read(table), _DISK.read(table), hosts)
+    steps = _PREPARE.read(table)
+    if len(steps) > limits.MAX_PREPARE_STEPS:
+        problem = f"has {len(steps)} commands, and the limit is {limits.MAX_PREPARE_STEPS}"
+        raise table.error(_PREPARE.name, problem, "move them into a script")
+    return SandboxDefaults(_CPUS.read(table), _MEMORY.read(table), _DISK.read(table), hosts, steps)

@@ -16,7 +16,13 @@ from envbuild_core.image.chunks import CHUNK_BYTES
 from envbuild_core.parsing.documents import member, parse_object
 from envbuild_core.platform import PLATFORM
 
-FORMAT = 1
+FORMAT = 2
+"""The newest version of the config. Version 2 adds `sandbox.prepare` and the aliases other than `@pypi` and `@npm`.
+
+A config gets the lowest version that can express it. So an image that uses neither keeps its digest, and an envbuild
+that would skip an image's steps refuses that image instead.
+"""
+_FORMAT_1_ALIASES = ("@pypi", "@npm")
 
 MANIFEST = "manifest.json"
 CONFIG = "config.json"
@@ -59,6 +65,23 @@ def check_image_name(name: str) -> str:
             hint="use up to 64 lower-case letters, digits, dots, dashes and underscores, not ending in .toml",
         )
     return name
+
+
+def check_prepare_step(command: str) -> str:
+    """Return `command` if it can be one of `[sandbox] prepare`, and raise `InputError` otherwise."""
+    if not command.strip():
+        raise InputError("a command is empty", hint="remove it")
+    try:
+        data = command.encode()
+    except UnicodeError:
+        raise InputError("a command is not valid Unicode") from None
+    if b"\0" in data:
+        raise InputError("a command holds a NUL character", hint="remove that character")
+    if len(data) > limits.MAX_PREPARE_STEP_BYTES:
+        raise InputError(
+            f"a command is over the limit of {limits.MAX_PREPARE_STEP_BYTES:,} bytes", hint="move it into a script"
+        )
+    return command
 
 
 @dataclass(frozen=True)
@@ -149,6 +172,8 @@ class SandboxDefaults:
     memory: int = 1 * limits.GIB
     disk: int = 4 * limits.GIB
     allow_hosts: tuple[str, ...] = ()
+    prepare: tuple[str, ...] = ()
+    """The shell commands that run in each sandbox, in this order, before its first command."""
 
 
 @dataclass(frozen=True)
@@ -166,15 +191,20 @@ class ImageConfig:
 
     def to_bytes(self) -> bytes:
         """Return the config as canonical JSON."""
+        sandbox = asdict(self.sandbox)
+        has_new_alias = any(host.startswith("@") and host not in _FORMAT_1_ALIASES for host in self.sandbox.allow_hosts)
+        version = 2 if self.sandbox.prepare or has_new_alias else 1
+        if version == 1:
+            del sandbox["prepare"]
         return canonical_json(
             {
-                "format": FORMAT,
+                "format": version,
                 "name": self.name,
                 "platform": PLATFORM.nix,
                 "verity": asdict(self.verity),
                 "chunks": {"size": CHUNK_BYTES, "sha256": dict(self.chunks)},
                 "env": dict(self.env),
-                "sandbox": asdict(self.sandbox),
+                "sandbox": sandbox,
             }
         )
 
@@ -182,7 +212,7 @@ class ImageConfig:
     def parse(cls, raw: bytes) -> "ImageConfig":
         """Read an untrusted config, and refuse one that is malformed, too new or for another platform."""
         document = parse_object(raw, CONFIG)
-        check_format("the image", document.get("format"), FORMAT)
+        version = check_format("the image", document.get("format"), FORMAT)
         if (platform := member(document, "platform", str, CONFIG)) != PLATFORM.nix:
             raise UnsupportedFormatError(f"the image is for {platform}, and this envbuild knows only {PLATFORM.nix}")
         name = member(document, "name", str, CONFIG)
@@ -202,7 +232,19 @@ class ImageConfig:
             raise _invalid("env")
         if min(cpus, memory, disk) <= 0:
             raise _invalid("sandbox")
-        return cls(name, verity, chunks, env, SandboxDefaults(cpus, memory, disk, _strings(sandbox, "allow_hosts")))
+        hosts = _strings(sandbox, "allow_hosts")
+        prepare = _prepare_steps(sandbox) if version > 1 else ()
+        return cls(name, verity, chunks, env, SandboxDefaults(cpus, memory, disk, hosts, prepare))
+
+
+def _prepare_steps(sandbox: object) -> tuple[str, ...]:
+    steps = _strings(sandbox, "prepare")
+    if len(steps) > limits.MAX_PREPARE_STEPS:
+        raise _invalid("prepare")
+    try:
+        return tuple(map(check_prepare_step, steps))
+    except InputError:
+        raise _invalid("prepare") from None
 
 
 def _strings(parent: object, key: str) -> tuple[str, ...]:

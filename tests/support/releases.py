@@ -1,0 +1,26 @@
+"""Running the code of envbuild's first release, which is taken from this repository's history."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from support.commands import ROOT
+
+RELEASE = "bad107c"
+
+
+def first_release(folder):
+    """Unpack the release into `folder`, and return the command and the environment that run it."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        give_up = pytest.fail if os.environ.get("ENVBUILD_TEST_REQUIRE_PEERS") else pytest.skip
+        give_up(f"this checkout lacks the commit {RELEASE}; `git fetch --unshallow` brings it")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder, filter="data")
+    folders = [str(folder / name) for name in ("", "builder", "runtime", "attest", "core")]
+    source = f"import envbuild_runtime as r; assert r.__file__.startswith({str(folder)!r}); import envbuild.__main__"
+    return [sys.executable, "-c", source], os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
