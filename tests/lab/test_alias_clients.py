@@ -133,6 +133,7 @@ def test_maven(kind, local, run, user, tmp_path):
     ("condarc", "path"),
     [
         ("channel_alias: URL", "conda-forge"),
+        ("channels: [URL/listed/conda-forge]", "listed/conda-forge"),
         ("custom_channels: {conda-forge: URL/mirror}", "mirror/conda-forge"),
         ("mirrored_channels: {conda-forge: [URL/forge-cache]}", "forge-cache"),
     ],

@@ -52,9 +52,9 @@ class Egress:
             notes = [str(each).removesuffix(":443") for each in opened]
             if host in self.logins:
                 notes.append("with your login, for reading packages only")
-            notes += self._indexes.notes.get(host, ())
             notes += [f"with ${secret.name}" for secret in self._secrets if str(secret.host) == host]
-            parts.append(f"{host} ({', '.join(notes)})" if notes else host)
+            remarks = "; ".join(filter(None, (", ".join(notes), *self._indexes.notes.get(host, ()))))
+            parts.append(f"{host} ({remarks})" if remarks else host)
         return ", ".join(parts) or "none"
 
     def attach(self, machine: "Machine", *, has_java: bool = False) -> dict[str, str]:

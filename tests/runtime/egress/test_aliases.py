@@ -129,7 +129,7 @@ LEFT_OUT = [
     ("@conda", {".condarc": "channels: [/srv/channel]"}, "`channels`, which is not served over HTTP"),
     ("@crates", {CARGO: f'registries.corp.index = "{URL}"'}, "without your login for `corp`, whose index is not"),
     ("@crates", {CARGO: '[source]\ncrates-io.replace-with = "v"\nv.directory = "v"'}, "@crates (without `v`"),
-    ("@go", {GO: "GOPROXY=file:///srv/go"}, "without the local folder in GOPROXY, set GOPROXY to"),
+    ("@go", {GO: "GOPROXY=file:///srv/go"}, "without the local folder in GOPROXY; set GOPROXY to"),
     ("@go", {}, "set GOSUMDB"),
     ("@maven", {MAVEN: maven(mirror("https://corp.test"), server(f"<password>{{{SECRET}=}}</password>"))}, "encrypted"),
     ("@maven", {MAVEN: maven(mirror("https://${env.UNSET}/"))}, "@maven (without `corp`, whose address has a variable"),
@@ -152,6 +152,7 @@ MISTAKES = [
     ("@crates", CARGO, "registries.corp.index = 1", "`registries.corp.index` must be text"),
     ("@crates", CARGO, 'source.crates-io.replace-with = "gone"', "`gone`, which is not defined"),
     ("@crates", CARGO, '[source]\ncrates-io.replace-with = "a"\na.replace-with = "crates-io"', "in a circle"),
+    ("@go", GO, f'GOPROXY="{URL}"', "`GOPROXY` is not a valid address"),
     ("@maven", MAVEN, "<settings>", "is not valid XML"),
     ("@maven", MAVEN, maven(mirror(f"https://me:{SECRET}/@corp.test")), "the mirror `corp` is not a valid address"),
 ]
@@ -235,6 +236,10 @@ def test_conda_merges_its_files_and_envbuilds_own_mirror_wins(load, home, monkey
     assert guest["channels"] == ["https://corp.test/team/own", "defaults", "low", "conda-forge"]
     assert guest["custom_channels"] == {"conda-forge": "https://forge.test"}
     assert guest["default_channels"] == ["https://main.test/a", "https://main.test/b"]
+
+
+def test_a_channel_whose_address_ends_in_conda_forge_replaces_the_public_one(load):
+    assert load("@conda", {".condarc": "channels: [https://corp.test/conda-forge/]"}).hosts == ["corp.test"]
 
 
 @pytest.mark.slow

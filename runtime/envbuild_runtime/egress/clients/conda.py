@@ -86,6 +86,8 @@ def configure(home: Home) -> ClientSetup:
     condarc, setup = _read_condarc(), ClientSetup()
     if (mirrors := Settings.load(home).mirrors.get("conda")) is not None:
         condarc.places[_FORGE] = [(url, "the setting `mirrors.conda`") for url in mirrors]
+    elif by_address := [each for each in condarc.channels if each[0].rstrip("/").endswith(f"/{_FORGE}")]:
+        condarc.places.setdefault(_FORGE, by_address)  # As for `lock`, such a channel is the user's conda-forge.
 
     def open_all(addresses: list[_Address]) -> list[str]:
         return [url for address in addresses if (url := _open(address, condarc, setup))]
@@ -96,9 +98,11 @@ def configure(home: Home) -> ClientSetup:
         name, urls = channel[0], open_all(condarc.locate(channel))
         if urls and channel in listed:
             channels += urls if ":/" in name else [name]
-        if name in condarc.places and len(urls) == 1 and urls[0].endswith(f"/{name}"):
+        if name not in condarc.places or not urls:
+            continue
+        if name != _DEFAULTS and len(urls) == 1 and urls[0].endswith(f"/{name}"):
             custom[name] = urls[0].removesuffix(f"/{name}")
-        elif name in condarc.places and urls:
+        else:
             several[name] = urls
     guest: dict[str, object] = {"channels": list(dict.fromkeys(channels)), "ssl_verify": CERTIFICATES}
     if defaults := several.pop(_DEFAULTS, None):
@@ -138,9 +142,8 @@ def _load_yaml(path: Path) -> Table:
         values = yaml.load(read_text(path), yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:  # The parser's own message quotes lines, and so passwords.
         mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"{path} is not valid YAML" + (f" at line {mark.line + 1}" if mark else ""), hint=hint
-        ) from None
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path} is not valid YAML{place}", hint=hint) from None
     if not isinstance(values, dict):
         raise InputError(f"{path} does not hold conda's settings as `key: value`", hint=hint)
     return Table({key: value for key, value in values.items() if value not in ("", "null", "~")}, None, path)

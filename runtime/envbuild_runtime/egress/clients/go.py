@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 from envbuild_core.net.client_config import config_folders, readable_files
 from envbuild_core.net.endpoints import Endpoint
@@ -20,13 +21,32 @@ from envbuild_runtime.egress.clients.setup import (
 )
 
 _PASSED_ON = ("GOPRIVATE", "GONOPROXY", "GONOSUMDB")
-_CHECKSUM_READS = r"latest|lookup/.+@v[^/]+|tile/[0-9]+/.+"
+_LOOPBACK = re.compile(r"^http://(?:127\.0\.0\.1|\[::1\])(?=[:/]|$)")
+_CHECKSUM_READS = r"latest|lookup/[^@]+@v[^/]+|tile/[0-9]+/.+"
 _MODULE_READS = rf".+/@v/(?:list|[^/]+\.(?:info|mod|zip))|.+/@latest|sumdb/[^/]+/(?:supported|{_CHECKSUM_READS})"
+
+
+class _GoSettings(dict[str, str]):
+    """Go's settings: those in its installation's `go.env`, overridden by `go env -w` and then by the environment."""
+
+    def __init__(self) -> None:
+        root = os.environ.get("GOROOT") or program_root("go")
+        files = [Path(root, "go.env")] if root else []
+        if (named := os.environ.get("GOENV")) != "off":
+            files.append(Path(named) if named else config_folders()[-1] / "go/env")
+        self.sources: dict[str, str] = {}
+        """Where each setting came from, for an error."""
+        for path in readable_files(*files):
+            for name, value in re.findall(r"(?m)^(GO\w+)=[ \t]*(\S.*)$", read_text(path)):
+                self[name], self.sources[name] = value.strip(), f"{path}: `{name}`"
+        for name, value in os.environ.items():
+            if name.startswith("GO") and value:
+                self[name], self.sources[name] = value, name
 
 
 def configure(_home: Home) -> ClientSetup:
     """Return the setup for the `go` command."""
-    settings = _go_settings()
+    settings = _GoSettings()
     setup = ClientSetup(env={name: settings[name] for name in _PASSED_ON if name in settings})
     public = public_download_url("pkg:golang/example/module@v1").partition("/example/")[0]
     _add_proxies(setup, settings.get("GOPROXY", f"{public},direct"), settings)
@@ -37,19 +57,7 @@ def configure(_home: Home) -> ClientSetup:
     return setup
 
 
-def _go_settings() -> dict[str, str]:
-    """Return Go's settings from its installation's `go.env`, then from `go env -w`, and last from the environment."""
-    root = os.environ.get("GOROOT") or program_root("go")
-    files = [Path(root, "go.env")] if root else []
-    if (named := os.environ.get("GOENV")) != "off":
-        files.append(Path(named) if named else config_folders()[-1] / "go/env")
-    settings: dict[str, str] = {}
-    for path in readable_files(*files):
-        settings |= {name: value.strip() for name, value in re.findall(r"(?m)^(GO\w+)=(.*\S.*)$", read_text(path))}
-    return settings | {name: value for name, value in os.environ.items() if name.startswith("GO") and value}
-
-
-def _add_proxies(setup: ClientSetup, listed: str, settings: dict[str, str]) -> None:
+def _add_proxies(setup: ClientSetup, listed: str, settings: _GoSettings) -> None:
     """Open each proxy in a `GOPROXY` list. A comma or a bar follows each, and says when Go tries the next one."""
     kept = ""
     for text, separator in re.findall(r"([^,|]+)([,|]?)", listed):
@@ -69,7 +77,7 @@ def _add_proxies(setup: ClientSetup, listed: str, settings: dict[str, str]) -> N
     setup.env["GOPROXY"] = kept.rstrip(",|") or "off"
 
 
-def _add_checksum_database(setup: ClientSetup, settings: dict[str, str]) -> None:
+def _add_checksum_database(setup: ClientSetup, settings: _GoSettings) -> None:
     """Open the database in `GOSUMDB`, which is `off`, or `NAME[+KEY]` and then an address if that is not the name."""
     key, *address = settings["GOSUMDB"].split() or ["off"]
     setup.env["GOSUMDB"] = key
@@ -83,15 +91,15 @@ def _add_checksum_database(setup: ClientSetup, settings: dict[str, str]) -> None
         setup.notes.append("without the local folder in GOSUMDB")
 
 
-def _endpoint(text: str, setting: str, settings: dict[str, str]) -> Endpoint | None:
-    """Parse an address as Go does, with `https://` as the default and a login from `.netrc`."""
-    endpoint = remote_endpoint(text if ":/" in text or text.startswith("/") else f"https://{text}", setting)
-    if endpoint is None:
+def _endpoint(text: str, name: str, settings: _GoSettings) -> Endpoint | None:
+    """Parse an address as Go does, with `https://` as the default and a login from `.netrc`. A folder gives None."""
+    if text.startswith(("file:", "/")):
         return None
+    source = settings.sources.get(name, name)
+    if (endpoint := remote_endpoint(text if ":/" in text else f"https://{text}", source)) is None:
+        raise InputError(f"{source} is not a valid address", hint="write it as https://HOST/PATH, without quotes")
     # On a loopback address, the guest's Go would look for the server inside the guest. See `_guest_url`.
-    endpoint = replace(
-        endpoint, url=re.sub(r"^http://(127\.0\.0\.1|\[::1\])(?![^:/])", "http://localhost", endpoint.url)
-    )
+    endpoint = replace(endpoint, url=_LOOPBACK.sub("http://localhost", endpoint.url))
     uses_netrc = "netrc" in map(str.strip, settings.get("GOAUTH", "netrc").split(";"))
     return with_netrc_login(endpoint) if uses_netrc else endpoint
 
