@@ -1,21 +1,15 @@
-"""`[sandbox] prepare` in real guests. The image's second step is a script in the workspace, which each test writes."""
+"""`[sandbox] prepare` in real guests. tests/lab/test_prepare_endings.py has the rarer cases."""
 
 import json
-import shutil
-import signal
-import subprocess
 
 import pytest
-from support.commands import ENVBUILD, envbuild, envbuild_json
-from support.guests import eventually, is_running, qemus
+from support.commands import envbuild
+from support.prepared import STEPS, records, sign_prepared, with_step
 from support.servers.registry import Reply, serving
 
-from envbuild import Pool, PrepareError, Sandbox
-from envbuild_core import limits
-from envbuild_core.audit.log import AuditLog
+from envbuild import Pool
 
 pytestmark = pytest.mark.usefixtures("in_workshop")
-STEPS = ['echo "$USER $PWD $FROM_IMAGE ${GIVEN-}" | tee /tmp/first', "bash step.sh"]
 SERVER = """
 mkfifo /tmp/ask /tmp/answer
 (read </tmp/ask; head -c 3000000 /dev/zero && echo more >&2 && echo alive >/tmp/answer) &
@@ -24,22 +18,7 @@ mkfifo /tmp/ask /tmp/answer
 
 @pytest.fixture(scope="module")
 def spec(workshop, base_image, tmp_path_factory):
-    """The reference image's spec with steps added, signed from that image's own lock."""
-    path = tmp_path_factory.mktemp("prepared") / "envbuild.toml"
-    tables = f'[env]\nFROM_IMAGE = "signed"\n[sandbox]\nprepare = {json.dumps(STEPS)}\n'
-    path.write_text(workshop.spec(base_image).read_text().replace('"base"', '"prepared"') + tables)
-    shutil.copy(workshop.spec(base_image).with_suffix(".lock"), path.parent)
-    envbuild("sign", path, home=workshop.home)
-    return path
-
-
-def with_step(folder, script):
-    (folder / "step.sh").write_text(script)
-    return folder
-
-
-def records(home, sandbox):
-    return [each for each in AuditLog(home.audit_log).read() if each.get("sandbox") == sandbox]
+    return sign_prepared(workshop, base_image, tmp_path_factory.mktemp("prepared"))
 
 
 def test_a_pools_sandbox_is_prepared_like_any_command_and_keeps_its_server(spec, tmp_path, in_workshop):
@@ -56,19 +35,6 @@ def test_a_pools_sandbox_is_prepared_like_any_command_and_keeps_its_server(spec,
     assert [each["arguments"][-1] for each in ended[:2]] == STEPS
 
 
-def test_run_prints_only_its_commands_output_and_a_stale_spec_gets_the_signed_steps(spec, tmp_path):
-    signed = spec.read_text()
-    spec.write_text(signed.replace("bash step.sh", "exit 9"))
-    try:
-        result = envbuild("run", spec, "--workspace", with_step(tmp_path, "echo noise >&2"), "--", "cat", input="mine")
-    finally:
-        spec.write_text(signed)
-    assert result.stdout == "mine"
-    assert "Preparing the sandbox (2/2): bash step.sh" in result.stderr
-    assert "runs the 2 commands that the image was signed with" in result.stderr
-    assert "noise" not in result.stderr
-
-
 def test_a_failed_step_is_shown_and_its_files_are_saved_but_not_applied(spec, tmp_path):
     (project := tmp_path / "project").mkdir()
     with_step(project, "echo half >made; sleep 999 & seq 9999; printf 'the \\033[2Jcause'; exit 3")
@@ -81,47 +47,3 @@ def test_a_failed_step_is_shown_and_its_files_are_saved_but_not_applied(spec, tm
     assert not (project / "made").exists()
     envbuild("apply", json.loads((tmp_path / "report").read_text())["changes"])
     assert (project / "made").read_text() == "half\n"
-
-
-def test_a_step_that_never_ends_is_killed_and_leaves_no_guest(spec, tmp_path, monkeypatch, in_workshop):
-    before, sandbox = qemus(), Sandbox.new_id()
-    # The first step must not run out of time on a busy machine, so only the second gets the short limit.
-    original = AuditLog.record
-
-    def record(log, event, **fields):
-        if event == "command":
-            monkeypatch.setattr(limits, "PREPARE_SECONDS", 1)
-        original(log, event, **fields)
-
-    monkeypatch.setattr(AuditLog, "record", record)
-    with pytest.raises(PrepareError, match="was killed after 1 second") as caught:
-        Sandbox(spec, id=sandbox, workspace=with_step(tmp_path, "sleep 999"))
-    assert (caught.value.command, caught.value.exit_code, caught.value.changes_id) == (STEPS[1], 124, None)
-    assert qemus() <= before
-    assert records(in_workshop, sandbox)[-1]["event"] == "stop"
-
-
-def test_without_a_workspace_the_error_says_so_and_the_steps_can_be_skipped(spec, in_workshop):
-    with pytest.raises(PrepareError, match="add --workspace") as caught:
-        Sandbox(spec)
-    assert "step.sh: No such file" in caught.value.output
-    with Sandbox(spec, prepare=False) as box:
-        assert box.run("test -e /tmp/first").exit_code == 1
-    assert [each["steps"] for each in records(in_workshop, box.id) if each["event"] == "prepare-skipped"] == [2]
-
-
-@pytest.mark.parametrize(("command", "number"), [("run", signal.SIGINT), ("mcp", signal.SIGTERM)])
-def test_a_signal_during_a_step_ends_the_guest_and_keeps_the_work(spec, tmp_path, command, number):
-    with serving(lambda _: Reply()) as server:
-        with_step(tmp_path, f"echo half >made; curl -s {server.url}; sleep 999")
-        argv = [ENVBUILD, command, spec, "--workspace", tmp_path, "--allow-host", server.address]
-        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-            eventually(lambda: server.requests or process.poll() is not None)
-            (guest,) = qemus(process.pid)
-            process.send_signal(number)
-            said = process.communicate(timeout=300)[1]
-    assert process.returncode == 128 + number, said
-    assert not is_running(guest)
-    (saved,) = [each for each in envbuild_json("changes") if each["workspace"] == str(tmp_path)]
-    assert (saved["summary"], saved["state"]) == ("1 added", "complete")
-    assert f"envbuild changes {saved['id']}" in said
