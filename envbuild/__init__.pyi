@@ -94,6 +94,7 @@ from envbuild_core.errors import UnsupportedFormatError as UnsupportedFormatErro
 from envbuild_core.maintenance import Diagnosis as Diagnosis
 from envbuild_core.maintenance import Garbage as Garbage
 from envbuild_runtime.errors import GuestError as GuestError
+from envbuild_runtime.errors import PrepareError as PrepareError
 from envbuild_runtime.request import SandboxOptions as SandboxOptions
 from envbuild_runtime.workspace.changes.changeset import Changes as Changes
 from envbuild_runtime.workspace.changes.writeback import ConflictError as ConflictError

@@ -138,6 +138,14 @@ KVM_BOOT_SECONDS = 30
 """The time that a guest has to boot under KVM."""
 ANSWER_SECONDS = 120
 """The time that the guest agent or QEMU has to answer a call that should be quick."""
+MAX_PREPARE_STEPS = 64
+"""The number of commands in `[sandbox] prepare`."""
+MAX_PREPARE_STEP_BYTES = 64 * KIB
+"""The size of one of those commands."""
+PREPARE_SECONDS = 1800
+"""The time that one of those commands may take."""
+MAX_PREPARE_OUTPUT_BYTES = 4 * KIB
+"""How much of the end of such a command's output is kept for the error message."""
 
 # What a guest sends. A guest is untrusted, so these bound the memory and the time that it can make the host spend.
 
