@@ -22,6 +22,7 @@ WORKSPACE = "/workspace"
 VENV = "/opt/venv"
 NODE_MODULES = "/node_modules"
 GLOBAL_NODE_MODULES = "/usr/local/lib/node_modules"
+CONDA = "/opt/conda"
 NIX_PROGRAMS = "/opt/nix/bin"
 MODELS = "/models"
 """Where a model goes when the spec gives it no path."""
@@ -43,10 +44,11 @@ RESERVED_PATHS = ("/dev", "/proc", "/run", "/sys", "/tmp", ENVBUILD_FILES, WORKS
 
 SYSTEM_PATH = "/usr/bin:/bin"
 """The search path for envbuild's own commands in a guest, which must not pick up a project's programs."""
-IMAGE_PATH = (
-    f"{VENV}/bin:{NODE_MODULES}/.bin:{NIX_PROGRAMS}:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
-)
+_DEBIAN_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+IMAGE_PATH = f"{VENV}/bin:{NODE_MODULES}/.bin:{CONDA}/bin:{NIX_PROGRAMS}:{_DEBIAN_PATH}"
 """The search path for every program that an image can hold."""
+BASE_PATH = f"{VENV}/bin:{NODE_MODULES}/.bin:{NIX_PROGRAMS}:{_DEBIAN_PATH}"
+"""The search path in the build and the login shells of an image with no conda packages. It is part of its bytes."""
 SYSTEM_PYTHON = "/usr/bin/python3"
 
 PROXY_PORT = 3128

@@ -8,7 +8,7 @@ from envbuild_core.home import Home
 from envbuild_core.parsing.hosts import HostPattern
 from envbuild_core.parsing.tables import Table
 
-_MIRRORS = ("debian", "debian_security", "debian_snapshot", "python", "npm", "osv")
+_MIRRORS = ("debian", "debian_security", "debian_snapshot", "python", "npm", "conda", "osv")
 _ACCELERATORS = ("auto", "kvm", "tcg")
 
 

@@ -101,7 +101,7 @@ def _copies_by_package(inventory: Inventory) -> dict[tuple[str, str], list[Packa
 
 def _fingerprint(package: Package) -> tuple[str, str]:
     """Return a value that is equal for two copies of a package unless one counts as a change from the other."""
-    if package.ecosystem == "pypi" and not package.modified:
+    if package.ecosystem in ("pypi", "conda") and not package.modified:
         # Importing a Python package writes bytecode files, which change its digest but not the package.
         return package.ref, ""
     return package.ref, package.digest

@@ -5,8 +5,8 @@ new row here, or the images that were signed before it stop booting. That includ
 of dangerous callables is part of `models`.
 """
 
-CHANGES: dict[int, frozenset[str]] = {1: frozenset()}
-"""What each revision changed in the SBOM: any of deb, pypi, npm, nix, generic, system, models, files."""
+CHANGES: dict[int, frozenset[str]] = {1: frozenset(), 2: frozenset({"conda"})}
+"""What each revision changed in the SBOM: any of deb, conda, pypi, npm, nix, generic, system, models, files."""
 
 REVISION = max(CHANGES)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from envbuild_builder.ecosystems.conda.ecosystem import CondaEcosystem
 from envbuild_builder.ecosystems.debian.ecosystem import DebianEcosystem
 from envbuild_builder.ecosystems.flakes.ecosystem import FlakesEcosystem
 from envbuild_builder.ecosystems.models.ecosystem import ModelsEcosystem
@@ -13,6 +14,7 @@ _BASE_SYSTEM = DebianEcosystem()
 _ON_TOP: tuple[Ecosystem[Any, Any], ...] = (
     PythonEcosystem(),
     NpmEcosystem(),
+    CondaEcosystem(),
     ModelsEcosystem(),
     FlakesEcosystem(),
 )

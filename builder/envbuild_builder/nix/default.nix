@@ -42,7 +42,7 @@ let
   files = import ./files.nix parts;
 
   # The inputs from which a step assembles the root.
-  contents = {
+  contents = parts.allMerged "rootInputs" // {
     inherit (debian) interpreter;
     lower = debian.root;
     layers = allListed "layers";

@@ -8,11 +8,13 @@
 #   files       more local files, in the shape of the spec's [files]
 #   records     JSON records for the scanner, by name. Each becomes meta/NAME.json in envbuild's own folder.
 #   guestInputs more inputs for scripts/guest.sh, which makes that folder
+#   rootInputs  more inputs for the steps that assemble the root: scripts/setup.sh and scripts/image.sh
 #   arguments   the names of the arguments of mkImage that only this ecosystem reads
 #
 # Whatever else it returns, the other files can use as `parts.ecosystems.FILE`, without the `.nix`.
 [
   ./ecosystems/debian.nix
+  ./ecosystems/conda.nix
   ./ecosystems/python.nix
   ./ecosystems/npm.nix
   ./ecosystems/models.nix

@@ -5,6 +5,9 @@
 #
 # Every build step receives both sets (see toolbox.nix). Keep them flat, with only strings and integers in them: Nix
 # leaves any other set out of the variables that it gives to a shell script.
+let
+  debianPath = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+in
 {
   platform = rec {
     machine = "x86_64";
@@ -31,12 +34,14 @@
     venv = "/opt/venv";
     nodeModules = "/node_modules";
     globalNodeModules = "/usr/local/lib/node_modules";
+    conda = "/opt/conda";
     nixPrograms = "/opt/nix/bin";
     models = "/models";
     envbuildFiles = "/usr/lib/envbuild";
+    defaultPrograms = "/run/defaults/bin";
 
-    imagePath =
-      "${venv}/bin:${nodeModules}/.bin:${nixPrograms}:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+    imagePath = "${venv}/bin:${nodeModules}/.bin:${conda}/bin:${nixPrograms}:${debianPath}";
+    basePath = "${venv}/bin:${nodeModules}/.bin:${nixPrograms}:${debianPath}";
     systemPython = "/usr/bin/python3";
   };
 }

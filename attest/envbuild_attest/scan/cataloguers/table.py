@@ -1,10 +1,11 @@
 """The table of cataloguers. The builder and its Nix library each have a matching table, and a test compares them."""
 
-from envbuild_attest.scan.cataloguers import debian, flakes, models, npm, python
+from envbuild_attest.scan.cataloguers import conda, debian, flakes, models, npm, python
 
 CATALOGUERS = (
     flakes.CATALOGUER,
     debian.CATALOGUER,
+    conda.CATALOGUER,
     python.CATALOGUER,
     npm.CATALOGUER,
     models.CATALOGUER,

@@ -86,7 +86,7 @@ add_sandbox_user() {
     printf '127.0.0.1\tlocalhost %s\n::1\tlocalhost ip6-localhost ip6-loopback\n' "${guest[hostname]}" >root/etc/hosts
     : >root/etc/resolv.conf
     # Debian's /etc/profile resets PATH in a login shell, so set it again after that.
-    echo "PATH=${guest[imagePath]}" >root/etc/profile.d/envbuild.sh
+    echo "PATH=${guest[basePath]}" >root/etc/profile.d/envbuild.sh
 }
 
 work_in_memory "$debs" "${below[@]}"

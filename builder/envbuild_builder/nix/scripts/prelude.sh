@@ -17,6 +17,8 @@ export SOURCE_DATE_EPOCH=946684800 LC_ALL=C TZ=UTC
 
 # The sandbox's user owns these folders and everything in them. Root owns the rest of the image.
 sandbox_folders=("${guest[home]}" "${guest[nodeModules]}" "${guest[venv]}" "${guest[workspace]}")
+# A step can name more in its input `sandboxFolders`.
+sandbox_folders+=("${sandboxFolders[@]}")
 
 # fail MESSAGE: ends the step. nix_store/errors.py finds the message by its prefix, and shows it as the build's error.
 fail() {
@@ -77,11 +79,12 @@ pack_listed() {
 
 # enter DIR COMMAND…: runs a command with DIR as its `/`, offline, as the fake root user that filter.sh provides.
 # The array `enter_options` adds options for bubblewrap, such as --chdir, --setenv or --ro-bind under /run.
+# The step's input `searchPath`, if it has one, is the command's PATH.
 enter_options=()
 enter() {
     bwrap --unshare-user --uid 0 --gid 0 --cap-add ALL --unshare-pid --die-with-parent --seccomp 9 \
         --bind "$1" / --dev /dev --proc /proc --tmpfs /run --chdir / --clearenv \
-        --setenv PATH "${guest[imagePath]}" --setenv HOME /root --setenv LC_ALL C.UTF-8 --setenv TZ UTC \
+        --setenv PATH "${searchPath:-${guest[basePath]}}" --setenv HOME /root --setenv LC_ALL C.UTF-8 --setenv TZ UTC \
         --setenv SOURCE_DATE_EPOCH "$SOURCE_DATE_EPOCH" --setenv PYTHONHASHSEED 0 --setenv PERL_HASH_SEED 0 \
         "${enter_options[@]}" -- "${@:2}" 9<"$tools/fake-root.bpf"
 }

@@ -4,6 +4,7 @@
 # Inputs:
 #   commands   the commands, in order
 #   variables  the spec's [env] table
+#   packageVariables  optionally, a file of the variables that packages set, as NAME=VALUE with a NUL after each
 #   chown (chown.sh), restamp (restamp.py), and those of root_stream in prelude.sh
 root_stream | unpack root
 
@@ -15,6 +16,9 @@ enter_options=(
     --ro-bind "$restamp" /run/envbuild/restamp.py --setenv BASH_ENV /run/envbuild/chown.sh
 )
 assignments=()
+if [[ -v packageVariables ]]; then
+    mapfile -d '' assignments <"$packageVariables"
+fi
 for name in "${!variables[@]}"; do
     assignments+=("$name=${variables[$name]}")
 done

@@ -1,0 +1,28 @@
+# The conda environment. Its packages' link scripts and activation scripts run here, offline, and nowhere else.
+{ lib, lock, step, download, debian, ... }:
+let
+  inherit (lib.layout) guest;
+  artifacts = lock.conda.artifacts or [ ];
+
+  # Every step that holds the environment puts it on PATH, and gives it to the sandbox's user.
+  withEnvironment = { searchPath = guest.imagePath; sandboxFolders = [ guest.conda ]; };
+
+  installed = step "conda-packages" ../scripts/conda.sh (withEnvironment // {
+    inherit (debian) interpreter;
+    lower = debian.root.layer;
+    archives = map download artifacts;
+    paths = map (artifact: artifact.path) artifacts;
+    packages = map (artifact: { inherit (artifact) name registry path size sha256; }) artifacts;
+    members = ../scripts/conda_members.py;
+    link = ../scripts/conda_link.py;
+    install = ../scripts/conda_install.py;
+    activate = ../scripts/conda_activate.sh;
+  });
+in
+if artifacts == [ ] then { } else {
+  layers = [ "${installed}/layer.tar" ];
+  rootInputs = withEnvironment // { packageVariables = "${installed}/variables"; };
+
+  # Tells the scanner that the build installed this environment, so that its records account for its files.
+  records.conda.prefix = guest.conda;
+}
