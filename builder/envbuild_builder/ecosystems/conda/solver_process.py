@@ -45,7 +45,9 @@ async def _solve(question: dict[str, Any], specs: list[rattler.MatchSpec]) -> li
         platforms=subdirs,
         locked_packages=[each for found in known for each in found if kept.get(each.name.normalized) == _sha256(each)],
         virtual_packages=[
-            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build))
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
+            )
             for name, version, build in question["virtual"]
         ],
         channel_relations="disabled",

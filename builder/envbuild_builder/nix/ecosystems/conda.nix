@@ -7,12 +7,21 @@ let
   # Every step that holds the environment puts it on PATH, and gives it to the sandbox's user.
   withEnvironment = { searchPath = guest.imagePath; sandboxFolders = [ guest.conda ]; };
 
+  # The folders that are not installed, by package. These hold archives that were damaged on purpose, for the tests of
+  # Go's own library. The scanner cannot read them to their end, so admission would refuse every image with Go.
+  leftOut.go = [ "go/src/archive/tar/testdata/" "go/src/archive/zip/testdata/" ];
+
+  described = artifact: {
+    inherit (artifact) name registry path size sha256;
+    left_out = leftOut.${artifact.name} or [ ];
+  };
+
   installed = step "conda-packages" ../scripts/conda.sh (withEnvironment // {
     inherit (debian) interpreter;
     lower = debian.root.layer;
     archives = map download artifacts;
     paths = map (artifact: artifact.path) artifacts;
-    packages = map (artifact: { inherit (artifact) name registry path size sha256; }) artifacts;
+    packages = map described artifacts;
     members = ../scripts/conda_members.py;
     link = ../scripts/conda_link.py;
     install = ../scripts/conda_install.py;

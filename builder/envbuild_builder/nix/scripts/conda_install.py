@@ -20,10 +20,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from typing import Any
-
-from conda_link import UnpackedPackage
+if TYPE_CHECKING:
+    from envbuild_builder.nix.scripts.conda_link import UnpackedPackage
+else:  # In the build, that file is beside this one.
+    from conda_link import UnpackedPackage
 
 EPOCH = int(os.environ["SOURCE_DATE_EPOCH"])
 ACTIVATED = ("/bin/bash", str(Path(__file__).with_name("conda_activate.sh")))

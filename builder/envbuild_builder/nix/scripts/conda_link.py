@@ -25,7 +25,7 @@ if __name__ == "__main__":
 
 
 class UnpackedPackage:
-    """A package whose archive has been unpacked into `folder`. `locked` is its entry in the lock."""
+    """A package whose archive has been unpacked into `folder`. `locked` is its entry in conda.nix."""
 
     def __init__(self, folder: Path, locked: dict[str, Any]) -> None:
         self.folder, self.locked = folder, locked
@@ -45,6 +45,8 @@ class UnpackedPackage:
             moved = {"site-packages": site_packages, "python-scripts": "bin"}
         installed = []
         for entry in self._entries():
+            if entry["_path"].startswith(tuple(self.locked["left_out"])):
+                continue
             first, slash, rest = entry["_path"].partition("/")
             target = _place(prefix, moved.get(first, first) + slash + rest)
             if entry.get("path_type") == "directory":
