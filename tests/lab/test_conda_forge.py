@@ -15,7 +15,7 @@ SCRIPT = """
 python -c 'import ssl, sqlite3, sys; print(sys.version_info[:2], sys.prefix)'
 pytest --version
 node --version
-go env GOROOT
+go env GOROOT CGO_ENABLED
 initdb --no-sync /tmp/db >/dev/null
 pg_ctl -D /tmp/db -o '-k /tmp' -l /tmp/log -t 300 start >/dev/null
 psql -h /tmp -At -c 'select 6 * 7' postgres
@@ -28,7 +28,7 @@ def test_four_toolchains_are_reproducible_admitted_and_listed_as_syft_lists_them
     for command in (["lock"], ["build", "--check"], ["sign", "--out", tmp_path / "out"], ["verify", "--deep"]):
         envbuild(*command, cwd=project)
     printed = envbuild("run", "--", "sh", "-ec", SCRIPT, cwd=project).stdout
-    for expected in ("(3, 9) /opt/conda\n", "\npytest ", "\nv22.", "\n/opt/conda/go\n", "\n42\n"):
+    for expected in ("(3, 9) /opt/conda\n", "\npytest ", "\nv22.", "\n/opt/conda/go\n0\n", "\n42\n"):
         assert expected in printed
 
     listed = components(envbuild_json("sbom", cwd=project))

@@ -11,6 +11,10 @@ let
   # Go's own library. The scanner cannot read them to their end, so admission would refuse every image with Go.
   leftOut.go = [ "go/src/archive/tar/testdata/" "go/src/archive/zip/testdata/" ];
 
+  # Go's own releases turn cgo off when there is no C compiler. That of conda-forge fails on any import of `net` instead.
+  has = pattern: builtins.any (artifact: builtins.match pattern artifact.name != null) artifacts;
+  presets = if has "go" && !has "gcc_impl_.*" then { CGO_ENABLED = "0"; } else { };
+
   described = artifact: {
     inherit (artifact) name registry path size sha256;
     left_out = leftOut.${artifact.name} or [ ];
@@ -18,6 +22,7 @@ let
 
   installed = step "conda-packages" ../scripts/conda.sh (withEnvironment // {
     inherit (debian) interpreter;
+    inherit presets;
     lower = debian.root.layer;
     archives = map download artifacts;
     paths = map (artifact: artifact.path) artifacts;

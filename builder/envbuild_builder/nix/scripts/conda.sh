@@ -5,7 +5,7 @@
 #   lower     the layer of the Debian root
 #   archives  the packages' files, and `paths`, their paths in the channel, in the same order
 #   members (conda_members.py), link (conda_link.py), install (conda_install.py), activate (conda_activate.sh),
-#   interpreter, and the `packages` that conda_install.py reads
+#   interpreter, and the `packages` and `presets` that conda_install.py reads
 # Output: a folder with layer.tar, and `variables`, which has the variables that activating the environment sets.
 
 # extract ARCHIVE PATH FOLDER: unpacks a package of either format into FOLDER.

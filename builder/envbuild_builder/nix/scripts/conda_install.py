@@ -2,8 +2,9 @@
 
 Usage: conda_install.py ATTRIBUTES FOLDER CORES
 
-ATTRIBUTES is the step's JSON file. The Nth of its `packages` has been unpacked into FOLDER/N. The results are the
-environment, FOLDER/variables and FOLDER/profile, which conda.sh describes.
+ATTRIBUTES is the step's JSON file. The Nth of its `packages` has been unpacked into FOLDER/N, and its `presets` are
+variables that activation starts with. The results are the environment, and the files FOLDER/variables and
+FOLDER/profile, which conda.sh describes.
 
 Neither conda nor py-rattler can run here, because the build has only Debian's Python. Their records would also hold
 the mirror's address and the cache's path, which must not reach the image.
@@ -76,7 +77,8 @@ def files_under(top: Path) -> list[Path]:
 class CondaPrefix:
     """The environment that is being installed, and the package that owns each of its files."""
 
-    def __init__(self, guest: dict[str, Any]) -> None:
+    def __init__(self, guest: dict[str, Any], presets: dict[str, str]) -> None:
+        self._presets = presets
         self.path = Path(guest["conda"])
         self.owners: dict[Path, UnpackedPackage] = {}
         # Activation scripts put these values into their variables, so they are those of a command in the sandbox.
@@ -124,7 +126,7 @@ class CondaPrefix:
 
     def _before_scripts(self) -> dict[str, str]:
         """Return the variables that activation scripts start with, including those that packages declare as JSON."""
-        variables = self._base | {"CONDA_PREFIX": str(self.path)}
+        variables = self._base | self._presets | {"CONDA_PREFIX": str(self.path)}
         for file in sorted(self.path.glob("etc/conda/env_vars.d/*")):
             with blaming(self.owners[file].name if file in self.owners else file.name):
                 variables |= {name: str(value) for name, value in json.loads(file.read_bytes()).items()}
@@ -203,7 +205,7 @@ def main() -> None:
     ordered = in_dependency_order(packages)
     site_packages = site_packages_of(packages["python"]) if "python" in packages else None
 
-    prefix = CondaPrefix(step["guest"])
+    prefix = CondaPrefix(step["guest"], step["presets"])
     prefix.path.mkdir(parents=True, exist_ok=True)
     for package in ordered:
         with blaming(package.name):
