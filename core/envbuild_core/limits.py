@@ -16,6 +16,8 @@ MAX_INCLUDE_DEPTH = 32
 """How deeply requirements files or dependency groups may include one another."""
 MAX_TEST_FILES_READ = 50
 """The number of a project's test modules that `init` reads to tell which program runs them."""
+MAX_CONDA_ENTRIES = 10_000
+"""The number of packages that a conda environment file lists."""
 
 # Mirrors and packages
 
@@ -35,6 +37,8 @@ MAX_PACKAGE_METADATA_BYTES = 16 * MIB
 """The size of a metadata file inside a package."""
 MAX_PACKAGE_MEMBERS = 500_000
 """The number of files in a source distribution or an npm package."""
+CONDA_SOLVE_SECONDS = 900
+"""The time that reading one mirror's index of conda-forge and choosing the packages may take."""
 
 # Images, attestations and registries
 

@@ -130,7 +130,14 @@ def stage(nix: NixStore, plan: BuildPlan, sources: Sources, folder: Path) -> str
         _copy(result / name, folder / name)
     (folder / LOCK).write_bytes(sources.lock.to_bytes())
     verity = Verity(**json.loads((result / "verity.json").read_bytes()))
-    return describe(folder, name=spec.name, verity=verity, env=spec.env, sandbox=spec.sandbox).digest
+    env = {**_package_variables(result / "variables"), **spec.env}
+    return describe(folder, name=spec.name, verity=verity, env=env, sandbox=spec.sandbox).digest
+
+
+def _package_variables(file: Path) -> dict[str, str]:
+    """Return the variables that packages set, from the file that scripts/image.sh writes if there are any."""
+    entries = file.read_text(encoding="utf-8", errors="replace").split("\0")[:-1] if file.exists() else []
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
 def _copy(source: Path, target: Path) -> None:
