@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "workshop" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+        if item.path.is_relative_to(ROOT / "tests/lab"):
+            item.add_marker(pytest.mark.lab)
 
 
 @pytest.fixture(autouse=True)

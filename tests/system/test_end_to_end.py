@@ -24,7 +24,7 @@ def locked_pandas(lock):
     return pandas["version"]
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.lab)])
 def test_an_installed_envbuild_takes_a_spec_to_pandas_in_the_guest(workshop, tmp_path, origin):
     """envbuild itself comes from a wheel or a git URL. Its dependencies are those of the environment under test."""
     source, venv, project = tmp_path / "source", tmp_path / "venv", tmp_path / "project"
@@ -68,6 +68,7 @@ def test_an_installed_envbuild_takes_a_spec_to_pandas_in_the_guest(workshop, tmp
     assert call(command, "run", "--", "git", "--version", cwd=project).startswith("git version")
 
 
+@pytest.mark.lab
 def test_the_data_science_example_sorts_and_fits_correctly(workshop):
     script = (
         "import numpy, pandas; from sklearn.linear_model import LinearRegression\n"

@@ -42,6 +42,7 @@ def test_git_multiprocessing_and_loopback_servers_work(machine):
     assert output(machine, python(source)).split() == ["6", "hi", "hi"]
 
 
+@pytest.mark.lab
 def test_gcc_node_tsc_and_pip_work(example):
     machine = example("coding-agent")
     program = b'int puts(const char *); int main(void) { return puts("from C") < 0; }'
@@ -54,6 +55,7 @@ def test_gcc_node_tsc_and_pip_work(example):
     assert any(path.endswith("/iniconfig/__init__.py") for path in machine.changed_paths())
 
 
+@pytest.mark.lab
 def test_the_model_embeds_sentences_offline(example):
     source = """
 import numpy, onnxruntime, tokenizers
