@@ -164,6 +164,7 @@ def test_a_spec_that_changed_since_its_image_gets_a_warning(workshop, base_image
     project = shutil.copytree(workshop.spec(base_image).parent, tmp_path / "project")
     (project / "envbuild.lock").write_text((project / "envbuild.lock").read_text(), newline="\r\n")
     assert "not built from" not in envbuild("verify", home=workshop.home, cwd=project).stderr
+    envbuild("build", home=workshop.home, cwd=project)  # A stale spec never gets an image that only others have built.
     (project / "envbuild.toml").write_text('name = "base"\n[debian]\npackages = ["jq"]\n')
     assert "not built from" in envbuild("verify", home=workshop.home, cwd=project).stderr
 

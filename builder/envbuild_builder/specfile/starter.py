@@ -49,7 +49,7 @@ def write_starter(folder: Path, name: str | None = None) -> StarterSpec:
     left_out = [note for proposal in proposals.values() for note in proposal.left_out]
     commands = [command for proposal in proposals.values() for command in proposal.test_commands]
     sources = tuple(str(table["from"]) for table in tables.values() if "from" in table)
-    if not sources:
+    if not sources and not any(table.get("packages") for title, table in tables.items() if title != _BASE_SYSTEM):
         tables = {title: table or ECOSYSTEMS[title].fallback_table() for title, table in tables.items()}
         problem = f"{folder.absolute()} has no file of dependencies that envbuild can read"
         left_out.append(f"{problem}; list the packages that the project needs in {path}")

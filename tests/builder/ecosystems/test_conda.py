@@ -174,3 +174,11 @@ def test_mirrors_come_from_the_settings_and_then_from_the_users_condarc(home, mo
 def test_init_proposes_the_environment_file_and_the_toolchains(tmp_path, files, packages, source):
     options = load_spec(write_starter(write_tree(tmp_path, files)).path).options["conda"]
     assert (options.packages, options.source and options.source.stem) == (packages, source)
+
+
+def test_init_says_how_to_test_a_go_project_and_adds_no_python(tmp_path):
+    starter = write_starter(write_tree(tmp_path, {"go.mod": "module m\n"}))
+    assert starter.test_commands == ("go test ./...",)
+    (warning,) = starter.left_out
+    assert "--allow-host @go" in warning
+    assert "[python]" not in starter.path.read_text()

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envbuild_builder.ecosystems.conda.entries import CondaSection, SectionWithCondaPackages
-from envbuild_builder.ecosystems.conda.starter import propose_table
+from envbuild_builder.ecosystems.conda.starter import propose
 from envbuild_builder.ecosystems.conda.wanted import EnvironmentFile, match_spec, read_environment
 from envbuild_builder.ecosystems.entries import LockSection
-from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest
+from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal
 from envbuild_builder.spec.keys import TableKey, TextKey, TextListKey
 from envbuild_builder.spec.model import Placements, Spec
 from envbuild_builder.spec.values import local_path, sorted_set
@@ -81,6 +81,6 @@ class CondaEcosystem(Ecosystem[CondaOptions | None, CondaSection]):
             )
         return section
 
-    def starter_table(self, folder: Path) -> Mapping[str, object]:
+    def proposal(self, folder: Path) -> Proposal:
         """Propose the project's environment file, and the toolchain for a go.mod, Cargo.toml or pom.xml."""
-        return propose_table(folder)
+        return propose(folder)

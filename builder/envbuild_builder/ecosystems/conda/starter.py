@@ -6,6 +6,7 @@ The project's files are only searched for a version. One that states none gets t
 import re
 from pathlib import Path
 
+from envbuild_builder.ecosystems.protocol import Proposal
 from envbuild_builder.spec.local_files import files_present
 from envbuild_core import progress
 from envbuild_core.errors import InputError
@@ -15,6 +16,12 @@ from envbuild_core.text import read_text
 _ENVIRONMENT_STEMS = ("environment-dev", "environment_dev", "dev-environment", "environment-test", "environment")
 _VERSION = r"(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
 _LONG_TERM_JAVAS = (8, 11, 17, 21, 25)
+# For each manifest, the command that runs the project's tests, and the alias through which its dependencies come.
+_TOOLS = {
+    "go.mod": ("go test ./...", "@go"),
+    "Cargo.toml": ("cargo test", "@crates"),
+    "pom.xml": ("mvn test", "@maven"),
+}
 _JAVA_VERSION = re.compile(
     r"<(?:maven\.compiler\.(?:release|source|target)|java\.version|release|source|target)>\s*(?:1\.)?(\d{1,2})\s*<"
 )
@@ -30,6 +37,17 @@ def propose_table(folder: Path) -> dict[str, object]:
     if packages := [spec for name in files_present(folder, *toolchains) for spec in toolchains[name](folder / name)]:
         table["packages"] = packages
     return table
+
+
+def propose(folder: Path) -> Proposal:
+    """Return the table for the project in `folder`, with how each toolchain runs its tests and what it downloads."""
+    manifests = files_present(folder, *_TOOLS)
+    left_out = [
+        f"the dependencies in {name} are not locked; the sandbox needs --allow-host {_TOOLS[name][1]} to download them"
+        for name in manifests
+    ]
+    commands = tuple(_TOOLS[name][0] for name in manifests)
+    return Proposal(propose_table(folder), left_out=tuple(left_out), test_commands=commands)
 
 
 def _text(path: Path) -> str:
