@@ -17,8 +17,10 @@ def test_init_writes_a_spec_once_and_warns_of_a_lock_that_it_cannot_read(tmp_pat
     (tmp_path / "requirements.txt").write_text("idna\n")
     (tmp_path / "Pipfile").touch()
     spec = envbuild.init(str(tmp_path), name="fresh")
-    assert spec == envbuild.NewSpec("fresh", tmp_path / "envbuild.toml", ("requirements.txt",), ("Pipfile",))
-    assert "the pins in Pipfile are not kept" in caplog.text
+    assert (spec.name, spec.path, spec.sources) == ("fresh", tmp_path / "envbuild.toml", ("requirements.txt",))
+    (warning,) = spec.left_out
+    assert "Pipfile is not read" in warning
+    assert warning in caplog.text
     assert envbuild.find_specs(str(tmp_path)) == [spec.path]
     with pytest.raises(envbuild.InputError, match="exists already"):
         envbuild.init(tmp_path)
