@@ -104,6 +104,14 @@ def test_locking_running_and_the_log(reader):
     assert "admitted" in reader.follows("commands.md")
 
 
+def test_a_python_project(workshop, base_image, tmp_path):
+    project = write_tree(tmp_path / "shop", {"requirements.txt": "six==1.16.0\n"})
+    said = Reader(project, workshop.home).follows("python-projects.md")
+    assert "with the packages of requirements.txt" in said
+    locked = json.loads((project / "envbuild.lock").read_text())["python"]["artifacts"]
+    assert ("six", "1.16.0") in [(each["name"], each["version"]) for each in locked]
+
+
 def test_workspaces(reader):
     first, second = blocks("workspace.md", "sh")
     run, *rest = first.splitlines()
