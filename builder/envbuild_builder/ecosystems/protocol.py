@@ -128,6 +128,13 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
         """
         return None
 
+    def conda_packages(self, spec: Spec) -> tuple[str, ...]:
+        """Return the packages that it needs from conda-forge, such as an interpreter, as match specifications.
+
+        They are solved with those of `[conda]` before this ecosystem is resolved. This must use no network.
+        """
+        return ()
+
     @abstractmethod
     def resolve(self, request: LockRequest[SectionT]) -> SectionT:
         """Choose and pin every package. This must run no code of a package or of the project."""

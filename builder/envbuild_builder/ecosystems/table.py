@@ -14,13 +14,14 @@ _BASE_SYSTEM = DebianEcosystem()
 _ON_TOP: tuple[Ecosystem[Any, Any], ...] = (
     PythonEcosystem(),
     NpmEcosystem(),
-    CondaEcosystem(),
     ModelsEcosystem(),
     FlakesEcosystem(),
 )
+_CONDA = CondaEcosystem(_ON_TOP)
 
-ECOSYSTEMS: dict[str, Ecosystem[Any, Any]] = {ecosystem.name: ecosystem for ecosystem in (_BASE_SYSTEM, *_ON_TOP)}
+ECOSYSTEMS: dict[str, Ecosystem[Any, Any]] = {each.name: each for each in (_BASE_SYSTEM, *_ON_TOP, _CONDA)}
 """Every ecosystem by its name, in the order in which a spec's tables are read and written."""
 
-RESOLVING_ORDER: tuple[Ecosystem[Any, Any], ...] = (*_ON_TOP, _BASE_SYSTEM)
-"""An ecosystem can need packages from those that follow it here, so the base system is last."""
+RESOLVING_ORDER: tuple[Ecosystem[Any, Any], ...] = (_CONDA, *_ON_TOP, _BASE_SYSTEM)
+"""conda-forge is first because the others choose packages for its interpreters. The base system is last because the
+others' choices decide what they need from it."""

@@ -8,10 +8,10 @@ import pytest
 from support.samples.images import write_tree
 from support.servers.conda import CondaChannel
 
-from envbuild_builder.ecosystems.conda.entries import SectionWithCondaPackages
+from envbuild_builder.ecosystems.conda.ecosystem import CondaEcosystem
 from envbuild_builder.ecosystems.conda.mirrors import conda_mirrors
+from envbuild_builder.ecosystems.npm.ecosystem import NpmEcosystem
 from envbuild_builder.ecosystems.protocol import LockRequest
-from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.fetch.fetcher import fetch_all
 from envbuild_builder.lock.file import input_digests, input_files
 from envbuild_builder.specfile.loading import load_spec
@@ -58,10 +58,16 @@ def test_versions_are_chosen_for_the_guest(project, channel, release, version):
     assert project.resolve("conda")["tool"] == version
 
 
-def test_another_section_can_ask_for_packages(project, channel):
-    resolved = {"npm": SectionWithCondaPackages(artifacts=(), conda_packages=("tool=1",))}
-    request = LockRequest(project.write("[conda]").spec, project.home, None, frozenset(), resolved)
-    assert ECOSYSTEMS["conda"].resolve(request).pins() == [("lib", "1.0"), ("tool", "1.0")]
+def test_another_ecosystem_can_ask_for_packages_with_no_conda_table(project, channel):
+    class Asking(NpmEcosystem):
+        def conda_packages(self, spec):
+            return ("tool=1",)
+
+    conda, spec = CondaEcosystem([Asking()]), project.write("").spec
+    assert CondaEcosystem().inputs(spec) is None
+    assert conda.inputs(spec).value["packages"] == ("tool=1",)
+    request = LockRequest(spec, project.home, None, frozenset(), {})
+    assert conda.resolve(request).pins() == [("lib", "1.0"), ("tool", "1.0")]
 
 
 def test_an_environment_file_is_followed_and_what_it_loses_is_named(project, channel, caplog):

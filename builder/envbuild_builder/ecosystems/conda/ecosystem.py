@@ -1,13 +1,12 @@
 """The `[conda]` table of a spec, and conda-forge's implementation of the ecosystem protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from envbuild_builder.ecosystems.conda.entries import CondaSection, SectionWithCondaPackages
+from envbuild_builder.ecosystems.conda.entries import CondaSection
 from envbuild_builder.ecosystems.conda.starter import propose
 from envbuild_builder.ecosystems.conda.wanted import EnvironmentFile, match_spec, read_environment
-from envbuild_builder.ecosystems.entries import LockSection
 from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal
 from envbuild_builder.spec.keys import TableKey, TextKey, TextListKey
 from envbuild_builder.spec.model import Placements, Spec
@@ -24,8 +23,8 @@ _TABLE = TableKey("conda", f"Packages from conda-forge, in {CONDA}.", (_PACKAGES
 class CondaOptions(NamedTuple):
     """The `[conda]` table."""
 
-    packages: tuple[str, ...]
-    source: Path | None
+    packages: tuple[str, ...] = ()
+    source: Path | None = None
     """The file that `from` names."""
 
     def environment(self) -> EnvironmentFile:
@@ -40,6 +39,10 @@ class CondaEcosystem(Ecosystem[CondaOptions | None, CondaSection]):
     section_type = CondaSection
     purl_type = "conda"
 
+    def __init__(self, others: Iterable[Ecosystem[Any, Any]] = ()) -> None:
+        """`others` are the ecosystems that may need packages from conda-forge."""
+        self._others = tuple(others)
+
     def read_options(self, top: Table, placements: Placements) -> CondaOptions | None:
         """Read `[conda]`, or return None if the spec has no such table."""
         if self.name not in top:
@@ -50,31 +53,30 @@ class CondaEcosystem(Ecosystem[CondaOptions | None, CondaSection]):
 
     def inputs(self, spec: Spec) -> LockInputs | None:
         """Return the packages that are asked for, and the version of the C library that they must run with."""
-        options = self.options(spec)
-        if options is None:
+        options, needed = self.options(spec), self._needed_by_others(spec)
+        if options is None and not needed:
             return None
-        packages = sorted_set((*options.packages, *options.environment().packages))
+        options = options or CondaOptions()
+        packages = sorted_set((*needed, *options.packages, *options.environment().packages))
         files = (options.source,) if options.source else ()
         return LockInputs({"glibc": spec.release.glibc, "packages": packages}, files)
 
-    def demands(self, resolved: Mapping[str, LockSection]) -> tuple[str, ...]:
-        """Return the conda packages that other sections need in the image."""
-        asking = (section for section in resolved.values() if isinstance(section, SectionWithCondaPackages))
-        return sorted_set(spec for section in asking for spec in section.conda_packages)
+    def _needed_by_others(self, spec: Spec) -> tuple[str, ...]:
+        return sorted_set(package for other in self._others for package in other.conda_packages(spec))
 
     def resolve(self, request: LockRequest[CondaSection]) -> CondaSection:
         """Pin one build of each package that is asked for, and of everything that those depend on."""
         from envbuild_builder.ecosystems.conda.pinning import pin
 
-        options = self.options(request.spec)
-        assert options is not None
+        options = self.options(request.spec) or CondaOptions()
         environment = options.environment()
         for warning in environment.left_out:
             progress.warn(f"{options.source}: {warning}")
-        wanted = dict.fromkeys((*self.demands(request.resolved), *options.packages), request.spec.path)
+        wanted = dict.fromkeys((*self._needed_by_others(request.spec), *options.packages), request.spec.path)
         wanted |= dict.fromkeys(environment.packages, options.source or request.spec.path)
         section = pin(request, wanted)
-        if "python" in request.resolved and any(artifact.name == "python" for artifact in section.artifacts):
+        has_venv = any(other.name == "python" and other.inputs(request.spec) for other in self._others)
+        if has_venv and any(artifact.name == "python" for artifact in section.artifacts):
             progress.warn(
                 f"`python` in the sandbox is that of {VENV}, which does not see conda's Python packages; "
                 f"run {CONDA}/bin/python for those, or remove [python] from {request.spec.path}"

@@ -1,4 +1,4 @@
-"""The lock's `conda` section, and the base class of the sections that need packages from it."""
+"""The lock's `conda` section."""
 
 from typing import TYPE_CHECKING
 
@@ -42,10 +42,3 @@ class CondaSection(LockSection):
     """The packages of the conda environment, sorted by name."""
 
     artifacts: tuple[CondaArtifact, ...]
-
-
-class SectionWithCondaPackages(LockSection):
-    """The section of another ecosystem that needs packages from conda-forge. It must be resolved before `[conda]`."""
-
-    conda_packages: tuple[str, ...] = ()
-    """The packages that it needs in the image, such as an interpreter, as match specifications."""
