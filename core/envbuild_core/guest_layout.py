@@ -34,6 +34,9 @@ IMAGE_LAYER = "/run/envbuild/image"
 WRITTEN_LAYER = "/run/envbuild/disk/upper"
 """The two layers of the root's overlay: the verified image, and everything written since the boot."""
 
+IMAGE_TIME = 946684800
+"""The time of every file in an image: the start of 2000. A file whose ctime is later has been written."""
+
 DEFAULTS = "/run/defaults"
 """What the host installs into every guest after it boots: a `python` command and a git configuration."""
 DEFAULT_PROGRAMS = f"{DEFAULTS}/bin"

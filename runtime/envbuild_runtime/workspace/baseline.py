@@ -21,3 +21,5 @@ class Baseline:
     """For each repository whose history was left out, the reason."""
     stashes: dict[str, str | None] = field(default_factory=dict)
     """For each repository that has a stash, how git stores the secrets in it: `loose`, `packed`, or None for none."""
+    installed: set[str] = field(default_factory=set)
+    """The paths that the image has in the workspace and the host does not, such as a project's `node_modules`."""

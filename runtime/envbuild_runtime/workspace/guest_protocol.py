@@ -42,6 +42,11 @@ class ListingEntry:
         match = _IDENTITY.match(self.stamp)
         return (int(match[1]), int(match[2]) * 10**9 + int(match[3])) if match else (0, 0)
 
+    @property
+    def is_from_image(self) -> bool:
+        """Whether it came with the image, and neither it nor anything inside it has been written since."""
+        return 0 < self.identity[1] <= guest_layout.IMAGE_TIME * 10**9
+
 
 def parse_listing(listing: bytes) -> Iterator[ListingEntry]:
     """Yield the entries of a listing. Raises `MalformedError` for a bad entry or a path outside the workspace."""

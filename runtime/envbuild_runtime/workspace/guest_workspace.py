@@ -52,8 +52,7 @@ class GuestWorkspace:
 
     def unpack(self, write: Callable[[BinaryIO], T]) -> tuple[T, bytes]:
         """Unpack the tar stream that `write` produces. Return the result of `write`, and a listing of the workspace."""
-        depth = str(limits.MAX_PATH_DEPTH + 1)
-        argv = shell_command(["unpack.sh", "list_files.sh"], depth, guest_layout.DEFAULT_GIT_CONFIG)
+        argv = shell_command(["unpack.sh", "list_files.sh"], *_listing_arguments(), guest_layout.DEFAULT_GIT_CONFIG)
         with self._run("copy the workspace in", argv) as (stdin, stdout):
             result = write(stdin)
             stdin.close()
@@ -74,7 +73,7 @@ class GuestWorkspace:
 
     def list_files(self) -> bytes:
         """Return a listing of the whole workspace, for `parse_listing`."""
-        argv = shell_command(["list_files.sh"], str(limits.MAX_PATH_DEPTH + 1))
+        argv = shell_command(["list_files.sh"], *_listing_arguments())
         with self._run("list the workspace", argv, inspect=True) as (stdin, stdout):
             stdin.close()
             return read_answer(stdout)
@@ -183,3 +182,7 @@ class GuestWorkspace:
                 f"cannot {task}: {detail}",
                 hint=hint if b"No space left" in stderr or b"Wrote only" in stderr else None,
             )
+
+
+def _listing_arguments() -> tuple[str, str]:
+    return str(limits.MAX_PATH_DEPTH + 1), str(guest_layout.IMAGE_TIME)

@@ -70,3 +70,7 @@ def test_no_script_spells_out_a_value_of_the_layout(layout):
     values = [*(layout["guest"][name] for name in names), layout["platform"]["machine"], layout["platform"]["loader"]]
     literal = re.compile("|".join(rf"{re.escape(str(value))}(?![\w*])" for value in values))
     assert [(script.name, found) for script in SCRIPTS for found in literal.findall(script.read_text())] == []
+
+
+def test_the_images_time_is_the_one_that_the_runtime_expects():
+    assert f"SOURCE_DATE_EPOCH={guest_layout.IMAGE_TIME} " in (LIBRARY / "scripts/prelude.sh").read_text()

@@ -90,6 +90,9 @@ def _classify_entry(entry: ListingEntry, result: ClassifiedTree, baseline: Basel
     if entry.kind not in "dfl":
         return False
     reason = outbound.why_left_behind(path, entry.kind == "d")
+    if baseline.installed and entry.is_from_image and paths.is_within(path, baseline.installed):
+        # This is no change. A folder is entered only so that it is watched, and packages have too many for that.
+        return entry.kind == "d" and not reason and "node_modules" not in path.split("/")
     is_folder = entry.kind == "d" and not paths.is_too_long(path)
     if is_folder and (not reason or path in baseline.folders or outbound.may_keep_below(path)):
         return True

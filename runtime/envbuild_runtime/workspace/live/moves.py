@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from envbuild_core import guest_layout
 from envbuild_core.errors import MalformedError
 from envbuild_runtime.workspace import paths
 from envbuild_runtime.workspace.content_store import ContentStore
@@ -94,7 +95,7 @@ class MoveDetector:
     def _ask_guest(self, vanished: list[VanishedFile], places: Sequence[str]) -> dict[VanishedFile, list[str]]:
         found: dict[VanishedFile, list[str]] = {each: [] for each in vanished}
         if vanished and places:
-            request = nul_terminated(map(self._describe, vanished)) + b"\0" + nul_terminated(places)
+            request = nul_terminated([str(guest_layout.IMAGE_TIME), *map(self._describe, vanished), "", *places])
             answer = self._guest.run_script("follow moved files", "find_moved.py", request=request)
             for line in answer.split(b"\0")[:-1]:
                 match = _MATCH.fullmatch(line)

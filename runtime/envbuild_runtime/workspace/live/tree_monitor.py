@@ -54,6 +54,7 @@ class TreeMonitor:
         for children in self._listing.folders.values():
             for path in children.keys() & baseline.files.keys():
                 files.remember(children[path], baseline.files[path])
+            baseline.installed.update(path for path, entry in children.items() if entry.is_from_image)
         self._original_rules = self._rule_files()
         self._current_rules: dict[str, FileVersion | None] | None = None
         self._outbound = OutboundFilter(inbound, inbound.ignore)

@@ -1,8 +1,8 @@
 """Runs in the guest. Finds where the content of files that have vanished from their paths is now.
 
-Stdin holds fields that each end with a NUL: one for each vanished file, an empty one, and then the files and folders to
-search. A vanished file is given as its inode, a time by which it existed, its size, and its SHA-256 or `-`. For each
-match, this prints the index of the vanished file, a space, the path and a NUL.
+Stdin holds fields that each end with a NUL: the time of the image's files, one for each vanished file, an empty one,
+and then the files and folders to search. A vanished file is given as its inode, a time by which it existed, its size,
+and its SHA-256 or `-`. For each match, this prints the index of the vanished file, a space, the path and a NUL.
 """
 
 import ctypes
@@ -38,7 +38,8 @@ def digest(path: bytes) -> bytes:
 class MovedFileSearch:
     """The vanished files, indexed by inode and by size and digest."""
 
-    def __init__(self, vanished: list[bytes]) -> None:
+    def __init__(self, image_time: int, vanished: list[bytes]) -> None:
+        self.image_time = image_time
         self.by_inode: dict[int, list[tuple[int, int]]] = {}
         self.by_size: dict[int, dict[bytes, list[int]]] = {}
         self.matches = [0] * len(vanished)
@@ -51,6 +52,8 @@ class MovedFileSearch:
     def visit(self, path: bytes) -> list[bytes]:
         """Print the matches of a file, or return the paths in a folder for the caller to visit."""
         status = os.lstat(path)
+        if status.st_ctime <= self.image_time:
+            return []  # It came with the image, and nothing has been moved or copied into it.
         if stat.S_ISDIR(status.st_mode):
             return [] if path.endswith(b".git/objects") else [path + b"/" + name for name in os.listdir(path)]
         found = [number for number, existed in self.by_inode.get(status.st_ino, ()) if birth_time(path) <= existed]
@@ -66,8 +69,9 @@ class MovedFileSearch:
 
 def main() -> None:
     """Read the request, and search each place in it. Paths that cannot be read are skipped."""
-    vanished, _, places = sys.stdin.buffer.read().partition(b"\0\0")
-    search, pending = MovedFileSearch(vanished.split(b"\0")), places.split(b"\0")[:-1][::-1]
+    fields, _, places = sys.stdin.buffer.read().partition(b"\0\0")
+    image_time, *vanished = fields.split(b"\0")
+    search, pending = MovedFileSearch(int(image_time), vanished), places.split(b"\0")[:-1][::-1]
     while pending:
         try:
             pending += search.visit(pending.pop())
