@@ -46,8 +46,8 @@ def measure(folder: Path, rounds: int) -> list[Row]:
     contenders = {
         ("first build, downloads cached", 1.0): first,
         ("a second environment that shares the base", 0.5): lambda: build(second),
-        ("rebuild after one wheel changes", 0.2): lambda: build(third),
-        ("rebuild after one file changes", 0.2): after_an_edit,
+        ("rebuild after one wheel changes", 0.15): lambda: build(third),
+        ("rebuild after one file changes", 0.15): after_an_edit,
         ("`envbuild build` with nothing changed", 0.02): lambda: build(third),
     }
     peer, *ours = in_turn(rounds, lambda: timed(*mmdebstrap), *contenders.values())

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from envbuild_builder.nix_store.errors import BuildError
 from envbuild_builder.paths import EXPORTED_DOWNLOADS, LIBRARY
 from envbuild_builder.spec.model import Spec
 from envbuild_core import __version__
+from envbuild_core.digests import digest_file
 from envbuild_core.home import Home
 from envbuild_core.image.folder import describe
 from envbuild_core.image.manifest import INITRD, KERNEL, LOCK, ROOTFS, VERITY, Verity
@@ -126,12 +128,18 @@ def stage(nix: NixStore, plan: BuildPlan, sources: Sources, folder: Path) -> str
     """Copy the result into the new `folder`, add the lock, the config and the manifest, and return the digest."""
     spec, result = sources.spec, nix.real(plan.output)
     folder.mkdir()
-    for name in (ROOTFS, VERITY, KERNEL, INITRD):
-        _copy(result / name, folder / name)
     (folder / LOCK).write_bytes(sources.lock.to_bytes())
+    digests = {ROOTFS: "sha256:" + (result / "rootfs.sha256").read_text().split()[0]}
+    with ThreadPoolExecutor(1) as pool:
+        large_copy = pool.submit(_copy, result / ROOTFS, folder / ROOTFS)
+        _copy(result / VERITY, folder / VERITY)
+        for name in (KERNEL, INITRD):
+            _copy(nix.real(os.readlink(result / name)), folder / name)
+            digests[name] = digest_file(folder / name)
+        large_copy.result()
     verity = Verity(**json.loads((result / "verity.json").read_bytes()))
     env = {**_package_variables(result / "variables"), **spec.env}
-    return describe(folder, name=spec.name, verity=verity, env=env, sandbox=spec.sandbox).digest
+    return describe(folder, name=spec.name, verity=verity, env=env, sandbox=spec.sandbox, known=digests).digest
 
 
 def _package_variables(file: Path) -> dict[str, str]:

@@ -97,15 +97,27 @@ def check_size(name: str, size: int, descriptor: Descriptor) -> None:
         raise DigestMismatchError(f"{name} has {size:,} bytes, and the manifest says {descriptor.size:,}")
 
 
-def describe(folder: Path, *, name: str, verity: Verity, env: Mapping[str, str], sandbox: SandboxDefaults) -> Manifest:
-    """Hash the layers in `folder`, write the config and the manifest beside them, and return the manifest."""
+def describe(
+    folder: Path,
+    *,
+    name: str,
+    verity: Verity,
+    env: Mapping[str, str],
+    sandbox: SandboxDefaults,
+    known: Mapping[str, str] = {},
+) -> Manifest:
+    """Hash the layers in `folder`, write the config and the manifest beside them, and return the manifest.
+
+    `known` has the digests of the layers that the caller has already hashed whole.
+    """
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        digests = {layer: pool.submit(digest_file, folder / layer) for layer in LAYER_TYPES}
+        jobs = {layer: pool.submit(digest_file, folder / layer) for layer in LAYER_TYPES if layer not in known}
         descriptors = [stack.enter_context(open_regular(folder / layer)).fileno() for layer in LAYER_TYPES]
         chunks = dict(zip(LAYER_TYPES, chunk_hashes(descriptors), strict=True))
+    digests = {**known, **{layer: job.result() for layer, job in jobs.items()}}
     config = ImageConfig(name, verity, chunks, env, sandbox).to_bytes()
     layers = {
-        layer: Descriptor(media_type, digests[layer].result(), (folder / layer).stat().st_size)
+        layer: Descriptor(media_type, digests[layer], (folder / layer).stat().st_size)
         for layer, media_type in LAYER_TYPES.items()
     }
     manifest = Manifest.create(Descriptor(CONFIG_TYPE, digest_bytes(config), len(config)), layers)
