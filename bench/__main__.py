@@ -7,10 +7,12 @@ import platform
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from bench.measure import Row
+from bench.projects import measure_project
 from envbuild_core.home import Home
 from envbuild_runtime.isolation.qemu import accelerator
 
@@ -22,6 +24,8 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--rounds", type=int, default=5, help="how often each contender runs (default: 5)")
     parser.add_argument("--folder", type=Path, help="keep images and downloads here, to use them again")
+    project_help = "lock and build this project; its manager must be on PATH, and may run its code on this host"
+    parser.add_argument("--project", type=Path, action="append", default=[], metavar="DIR", help=project_help)
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"there is no part named {unknown[0]}")
@@ -31,11 +35,17 @@ def main() -> int:
         print(f"{_machine()}; medians of {options.rounds}\n")
         print("| work | envbuild | measured against | its figure | ratio | target |\n|---|---|---|---|---|---|")
         missed = False
-        for part in options.parts or PARTS:
-            for row in importlib.import_module(f"bench.{part}").measure(folder, options.rounds):
-                print(_line(row), flush=True)
-                missed |= row.missed
+        for row in _rows(options, folder):
+            print(_line(row), flush=True)
+            missed |= row.missed
     return int(missed)
+
+
+def _rows(options: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    for part in options.parts or (() if options.project else PARTS):
+        yield from importlib.import_module(f"bench.{part}").measure(folder, options.rounds)
+    for project in options.project:
+        yield from measure_project(folder, options.rounds, project.resolve())
 
 
 def _machine() -> str:

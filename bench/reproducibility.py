@@ -1,6 +1,7 @@
 """Build each example twice, with everything that should not matter changed, and compare the digests.
 
 Run it as root, with the Python of `.venv`: python -m bench.reproducibility [EXAMPLE…]
+An example is the name of a spec in envs/, or the path of any spec that names no local file.
 The second build is an ordinary user's, in another store, folder, umask, time zone and locale, with Debian 13's Nix.
 """
 
@@ -34,7 +35,7 @@ def main() -> int:
         for path in (os.environ["PATH"], other_path):
             print(subprocess.check_output(["nix", "--version"], env={"PATH": path}, text=True).strip())
         for example in sys.argv[1:] or sorted(path.stem for path in ROOT.glob("envs/*.toml")):
-            spec = Path(shutil.copy(ROOT / f"envs/{example}.toml", work))
+            spec = Path(shutil.copy(example if example.endswith(".toml") else ROOT / f"envs/{example}.toml", work))
             lock(spec)
             first = build(spec).digest
             second = _build_elsewhere(first, work / "another place", other_path)
