@@ -80,11 +80,18 @@ def test_the_test_command_follows_the_project(init, files, commands):
     ("files", "version", "warning"),
     [
         ({"pyproject.toml": PROJECT, ".python-version": "# ours\n3.11.9\n"}, "3.11", None),
-        ({"pyproject.toml": PROJECT, ".python-version": "3.9"}, "3.11", "asks for Python 3.9"),
-        ({"pyproject.toml": PROJECT + 'requires-python = ">=3.12"', ".python-version": "3.11"}, "3.13", "Python 3.11"),
+        ({"pyproject.toml": PROJECT, ".python-version": "3.9"}, "3.9", None),
+        ({"pyproject.toml": PROJECT, ".python-version": "3.7"}, "3.8", "asks for Python 3.7"),
+        ({"pyproject.toml": PROJECT, ".python-version": "3.40"}, "3.40", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = ">=3.12"', ".python-version": "3.11"}, "3.12", "Python 3.11"),
         ({"pyproject.toml": POETRY.replace("^3.9", "~3.11")}, "3.11", None),
         ({"pyproject.toml": PROJECT + 'classifiers = ["Programming Language :: Python :: 3.11"]'}, "3.11", None),
-        ({"pyproject.toml": PROJECT + 'requires-python = "==3.12.*"'}, "3.13", "neither 3.11.2 nor 3.13.5 fits"),
+        ({"pyproject.toml": PROJECT + 'requires-python = "==3.12.*"'}, "3.12", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = ">=3.8"'}, "3.13", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = ">=3.14"'}, "3.14", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = "<3.11"'}, "3.10", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = "==3.11.9"'}, "3.11.9", None),
+        ({"pyproject.toml": PROJECT + 'requires-python = "<3.8"'}, "3.13", "an image has 3.8 or later"),
     ],
 )
 def test_the_version_of_python_fits_or_the_mismatch_is_named(init, files, version, warning):

@@ -1,8 +1,10 @@
 """The lock's `conda` section."""
 
+import re
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import Artifact, LockSection
+from envbuild_builder.spec.releases import OLDEST_PYTHON
 
 if TYPE_CHECKING:
     from envbuild_builder.fetch.downloads import Download
@@ -10,6 +12,8 @@ if TYPE_CHECKING:
 
 CHANNEL = "conda-forge"
 """The only channel that packages come from. It is also their `registry` in the lock."""
+_UNUSUAL_PYTHON = re.compile(r"pypy|graalpy|debug|cp\d+t")
+"""Matches the build string of a Python that cannot use the wheels of the ordinary CPython."""
 
 
 class CondaArtifact(Artifact):
@@ -42,3 +46,14 @@ class CondaSection(LockSection):
     """The packages of the conda environment, sorted by name."""
 
     artifacts: tuple[CondaArtifact, ...]
+    with_pip_section: bool = False
+    """Whether an environment file's pip section, now or later, belongs in the lock. Older locks leave it out."""
+
+    @property
+    def python(self) -> str | None:
+        """The version of the environment's Python, such as `3.12.4`, if it has one that a venv can be made from."""
+        for artifact in self.artifacts:
+            if artifact.name == "python" and not _UNUSUAL_PYTHON.search(artifact.build):
+                version = re.match(r"(\d{1,3})\.(\d{1,3})\.\d{1,3}", artifact.version)
+                return version[0] if version and (int(version[1]), int(version[2])) >= OLDEST_PYTHON else None
+        return None

@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,18 @@ _FILE_NAME = re.compile(r"\w[\w.+!-]*\.(conda|tar\.bz2)", re.ASCII)
 _SHOWN_LINES = 20
 
 
-def pin(request: LockRequest[CondaSection], wanted: Mapping[str, Path]) -> CondaSection:
-    """Return the section for `wanted`, which has each match specification with the file that asks for it."""
+def pin(request: LockRequest[CondaSection], wanted: Mapping[str, Path], preferences: Sequence[str]) -> CondaSection:
+    """Return the section for `wanted`, which has each match specification with the file that asks for it.
+
+    `preferences` limit the versions of packages that are installed anyway, unless no set of packages fits then.
+    """
     if not wanted:
         return CondaSection(artifacts=())
     upgrade = set(map(_comparable, request.upgrade))
     previous = request.previous.artifacts if request.previous else ()
     question = {
         "specs": sorted(wanted),
+        "preferences": preferences,
         "subdirs": _SUBDIRS,
         "kept": {item.name: item.sha256 for item in previous if _comparable(item.name) not in upgrade},
         # These describe the guest to the solver. Nothing about this host takes part, so any host gives the same lock.

@@ -14,6 +14,8 @@ import asyncio
 import json
 import os
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -38,7 +40,8 @@ async def _solve(question: dict[str, Any], specs: list[rattler.MatchSpec]) -> li
     channels, subdirs, kept = [rattler.Channel(question["url"])], question["subdirs"], question["kept"]
     gateway = rattler.Gateway(Path(question["cache"]), client=_client(question["url"], question["authorization"]))
     known = await gateway.query(channels, subdirs, list(kept), recursive=False, channel_relations="disabled")
-    return await rattler.solve(
+    solve = partial(
+        rattler.solve,
         channels,
         specs,
         gateway=gateway,
@@ -53,6 +56,10 @@ async def _solve(question: dict[str, Any], specs: list[rattler.MatchSpec]) -> li
         channel_relations="disabled",
         add_pip_as_python_dependency=True,
     )
+    if question["preferences"]:
+        with suppress(exceptions.SolverError):
+            return await solve(constraints=[rattler.MatchSpec(text) for text in question["preferences"]])
+    return await solve()
 
 
 def _sha256(record: rattler.RepoDataRecord) -> str:

@@ -6,6 +6,7 @@ The project's files are only searched for a version. One that states none gets t
 import re
 from pathlib import Path
 
+from envbuild_builder.ecosystems.conda.wanted import read_environment
 from envbuild_builder.ecosystems.protocol import Proposal
 from envbuild_builder.spec.local_files import files_present
 from envbuild_core import progress
@@ -27,12 +28,17 @@ _JAVA_VERSION = re.compile(
 )
 
 
+def find_environment_file(folder: Path) -> str | None:
+    """Return the name of the environment file that the spec should take, if the project has one."""
+    names = (f"{stem}.{ending}" for stem in _ENVIRONMENT_STEMS for ending in ("yml", "yaml"))
+    return next((name for name in files_present(folder, *names) if _lists_dependencies(folder / name)), None)
+
+
 def propose_table(folder: Path) -> dict[str, object]:
     """Return the table for the project in `folder`, which is empty if it needs nothing from conda-forge."""
-    names = (f"{stem}.{ending}" for stem in _ENVIRONMENT_STEMS for ending in ("yml", "yaml"))
     table: dict[str, object] = {}
-    if sources := [name for name in files_present(folder, *names) if _lists_dependencies(folder / name)]:
-        table["from"] = sources[0]
+    if source := find_environment_file(folder):
+        table["from"] = source
     toolchains = {"go.mod": _go, "Cargo.toml": _rust, "pom.xml": _java}
     if packages := [spec for name in files_present(folder, *toolchains) for spec in toolchains[name](folder / name)]:
         table["packages"] = packages
@@ -47,7 +53,15 @@ def propose(folder: Path) -> Proposal:
         for name in manifests
     ]
     commands = tuple(_TOOLS[name][0] for name in manifests)
-    return Proposal(propose_table(folder), left_out=tuple(left_out), test_commands=commands)
+    table, notes = propose_table(folder), []
+    if source := table.get("from"):
+        try:
+            environment = read_environment(folder / str(source))
+            notes.append(f"conda packages come from {source}" + (", with its pip section" if environment.pip else ""))
+            left_out += [f"{source}: {warning}" for warning in environment.left_out]
+        except InputError as error:
+            left_out.append(f"`envbuild lock` will stop: {error}")
+    return Proposal(table, tuple(notes), tuple(left_out), commands)
 
 
 def _text(path: Path) -> str:

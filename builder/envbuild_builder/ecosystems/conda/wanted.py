@@ -29,8 +29,22 @@ class EnvironmentFile(NamedTuple):
     """What an `environment.yml` asks for."""
 
     packages: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    """The entries of its pip section, which are the lines of a requirements file."""
     left_out: tuple[str, ...] = ()
     """A warning for each part of the file that envbuild does not follow."""
+
+
+class CondaOptions(NamedTuple):
+    """The `[conda]` table."""
+
+    packages: tuple[str, ...] = ()
+    source: Path | None = None
+    """The file that `from` names."""
+
+    def environment(self) -> EnvironmentFile:
+        """Read the file that `from` names, if there is one."""
+        return read_environment(self.source) if self.source else EnvironmentFile()
 
 
 def match_spec(text: str) -> str:
@@ -56,12 +70,10 @@ def read_environment(path: Path) -> EnvironmentFile:
     except InputError as error:
         hint = error.hint or "correct the file, or list the packages under [conda] in the spec"
         raise InputError(f"{path}: {error.message}", hint=hint) from None
-    if pip:
-        left_out.append(f"its pip section is left out: {', '.join(map(_shown, pip))}; ask for them under [python]")
     if variables:
         left_out.append(f"its variables are left out: {', '.join(map(_shown, variables))}; set them under [env]")
     left_out += [f"its key {_shown(key)} is left out" for key in document if key not in _KEYS]
-    return EnvironmentFile(tuple(packages), tuple(left_out))
+    return EnvironmentFile(tuple(packages), tuple(pip), tuple(left_out))
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -114,7 +126,7 @@ def _dependencies(entries: list[Any]) -> tuple[list[str], list[str]]:
     for number, entry in enumerate(entries, start=1):
         for key, value in entry.items() if isinstance(entry, dict) else [("sel(linux)", entry)]:
             if key == "pip" and all(isinstance(item, str) for item in _items(entry, key)):
-                pip += value
+                pip += filter(str.strip, value)
             elif key not in _SELECTORS or not isinstance(value, str):
                 raise InputError(f"entry {number} of `dependencies` is neither a package nor a list under `pip`")
             elif _SELECTORS[key] and value:

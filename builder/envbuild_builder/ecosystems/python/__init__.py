@@ -1,6 +1,7 @@
 """`[python]`: a virtual environment with wheels, some of which are built from source distributions.
 
-Start with `ecosystem.py`, and `options.py` for the spec's keys. Locking has three steps:
+Start with `ecosystem.py`, and `options.py` for the spec's keys. `interpreter.py` decides whether the venv is made from
+Debian's Python or from conda's. Locking has three steps:
 
 1. Reading. `readers/` has a reader for each kind of file, which gives the common form in `wanted.py`. The indexes that
    those files name are kept as data, in `project_indexes.py`.

@@ -1,7 +1,7 @@
 """What the indexes offer the guest: for each version of a package, the one file that would be installed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import IO, cast
@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from envbuild_builder.ecosystems.conda.distributions import CondaDistribution
 from envbuild_builder.ecosystems.python import archives
 from envbuild_builder.ecosystems.python.archives import Metadata
 from envbuild_builder.ecosystems.python.index_search import IndexSearch, is_allowed
@@ -39,7 +40,7 @@ class DistributionFile:
     rank: int = 0
     """How well the file suits the guest, where lower is better. Any usable wheel beats a source distribution."""
     registry: str = "python"
-    """`python` for a file on an index, or else `git` or `url`."""
+    """`python` for a file on an index, `conda` for one that the conda environment has, or else `git` or `url`."""
     commit: str = ""
     subdirectory: str = ""
 
@@ -52,6 +53,11 @@ class DistributionFile:
     def build(self) -> BuildTag:
         """A wheel's build tag, which tells apart several uploads of one version. Most files have an empty one."""
         return parse_wheel_filename(self.file.filename)[2] if self.is_wheel else ()
+
+    @property
+    def is_from_conda(self) -> bool:
+        """Whether it stands for a distribution that the conda environment has, so that nothing need be installed."""
+        return self.registry == "conda"
 
     @property
     def usable(self) -> bool:
@@ -68,8 +74,8 @@ class Catalogue:
     Threads can share a catalogue. It remembers each package's files, so that it need not ask the indexes again.
     """
 
-    def __init__(self, fetcher: Fetcher, wanted: Wanted) -> None:
-        self._fetcher = fetcher
+    def __init__(self, fetcher: Fetcher, wanted: Wanted, from_conda: Mapping[str, CondaDistribution]) -> None:
+        self._fetcher, self._from_conda = fetcher, from_conda
         self._search = IndexSearch(fetcher, wanted)
         self._ranks = tag_ranks(wanted.release)
         self._offered = cache(self._list)
@@ -88,6 +94,14 @@ class Catalogue:
             if in_range and is_allowed(candidate.file, needs):
                 best.setdefault(candidate.version, candidate)
         return best
+
+    def installed_by_conda(self) -> dict[str, DistributionFile]:
+        """Return a stand-in for each distribution that the conda environment has, by name."""
+        found = {}
+        for name, each in self._from_conda.items():
+            file = IndexFile(each.filename, Endpoint(f"{each.archive.absolute().as_uri()}#{name}"), {})
+            found[name] = DistributionFile(name, each.version, file, registry="conda")
+        return found
 
     def direct(self, need: Need, url: str, locked_commit: str | None) -> DistributionFile:
         """Download the package at a git or plain URL. A git address is taken at `locked_commit`, if given."""
@@ -117,7 +131,10 @@ class Catalogue:
         """Return a file's metadata. A source distribution is downloaded for this, and a wheel only if need be."""
         key, filename = (candidate.file.source.url, candidate.subdirectory), candidate.file.filename
         if key not in self._metadata:
-            if candidate.is_wheel:
+            if candidate.is_from_conda:
+                requires = archives.parse_metadata(self._from_conda[candidate.name].metadata()).requires
+                self._metadata[key] = Metadata(str(candidate.version), requires)
+            elif candidate.is_wheel:
                 self._metadata[key] = archives.parse_metadata(self._wheel_metadata(candidate))
             else:
                 path = self.download(candidate).path

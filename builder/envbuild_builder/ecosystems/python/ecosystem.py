@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envbuild_builder.ecosystems.entries import LockSection
 from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal
 from envbuild_builder.ecosystems.python.entries import PythonSection
+from envbuild_builder.ecosystems.python.interpreter import Interpreter, check_without_conda, choose_interpreter
 from envbuild_builder.ecosystems.python.options import (
     DEFAULT_GROUP,
     PYTHON_TABLE,
@@ -19,6 +21,9 @@ from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
     from envbuild_builder.ecosystems.python.wanted import Need, Wanted
+
+_NO_TABLE = PythonOptions((), None, None, (), ())
+"""The options of a venv that holds only the pip section of a conda environment file."""
 
 
 class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
@@ -36,30 +41,56 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         """Return the release that has `python.version`, if the spec has that key."""
         return release_for_version(PYTHON_TABLE.read(top), chosen)
 
+    def conda_packages(self, spec: Spec) -> tuple[str, ...]:
+        """Ask for `python.version` if the Debian release does not have it."""
+        version = self._version(spec)
+        return (f"python={version}",) if version and not spec.release.has_python(version) else ()
+
+    def conda_preferences(self, spec: Spec) -> tuple[str, ...]:
+        """Ask that any Python which conda's packages bring has `python.version`, so that the image needs only one."""
+        version = self._version(spec)
+        return (f"python={version}",) if version else ()
+
+    def _version(self, spec: Spec) -> str | None:
+        return (self.options(spec) or _NO_TABLE).version
+
     def inputs(self, spec: Spec) -> LockInputs | None:
-        """Return Python's version and the normalised requirements of the spec and the project.
+        """Return the inputs for a lock that has no conda packages."""
+        return self.inputs_given(spec, {})
+
+    def inputs_given(self, spec: Spec, resolved: Mapping[str, LockSection]) -> LockInputs | None:
+        """Return the interpreter, and the normalised requirements of the spec, the project and any pip section.
 
         Another tool's lock is slow to parse and is not edited by hand, so the digest of its text stands in for it.
         """
-        options = self.options(spec)
-        return None if options is None else _inputs(spec, options, earlier_rules=False)
+        options, interpreter = self.options(spec), choose_interpreter(spec, self._version(spec), resolved)
+        if options is None and not interpreter.pip_section:
+            return None
+        return _inputs(spec, options or _NO_TABLE, interpreter, earlier_rules=False)
 
     def earlier_inputs(self, spec: Spec) -> LockInputs | None:
-        """Return the inputs as envbuild 0.1 read them, without the project's indexes and default groups."""
+        """Return the inputs of a venv that is made from Debian's Python, whatever conda's packages bring.
+
+        With no `[conda]` table, they are as envbuild 0.1 read them, without the project's indexes and default groups.
+        """
         options = self.options(spec)
-        if options is None:
+        if options is None or self.conda_packages(spec):
             return None
+        if spec.options["conda"] is not None:
+            return self.inputs(spec)
         groups = (DEFAULT_GROUP,) if options.groups is None else options.groups
-        return _inputs(spec, options._replace(groups=groups), earlier_rules=True)
+        return _inputs(spec, options._replace(groups=groups), Interpreter(spec.release), earlier_rules=True)
 
     def resolve(self, request: LockRequest[PythonSection]) -> PythonSection:
         """Pin the packages of the venv, and a build environment for each source distribution among them."""
         from envbuild_builder.ecosystems.python.pinning import pin
-        from envbuild_builder.ecosystems.python.readers.source import read_wanted
 
-        spec, options = request.spec, self.options(request.spec)
-        assert options is not None
-        return pin(request, read_wanted(spec.path, spec.release, options), _build_packages(spec, options))
+        spec, options = request.spec, self.options(request.spec) or _NO_TABLE
+        interpreter = choose_interpreter(spec, options.version, request.resolved)
+        if interpreter.conda is None:
+            check_without_conda(spec, options.version, request.resolved)
+        wanted = _read(spec, options, interpreter, earlier_rules=False)
+        return pin(request, wanted, _build_packages(spec, options, interpreter), interpreter)
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the file that best describes the project's dependencies, including those of its tests."""
@@ -76,22 +107,40 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         return {"packages": []}
 
 
-def _inputs(spec: Spec, options: PythonOptions, *, earlier_rules: bool) -> LockInputs:
+def _read(spec: Spec, options: PythonOptions, interpreter: Interpreter, *, earlier_rules: bool) -> "Wanted":
+    """Collect the requirements of the table, and those in the pip section of the conda environment file.
+
+    conda hands that section to pip as a requirements file in the environment file's folder, so it is read as one.
+    """
+    from envbuild_builder.ecosystems.python.readers.requirements_txt import add_lines
+    from envbuild_builder.ecosystems.python.readers.source import read_wanted
+
+    wanted = read_wanted(spec.path, interpreter.release, options, earlier_rules=earlier_rules)
+    if interpreter.environment_file and interpreter.pip_section:
+        path = interpreter.environment_file
+        add_lines("\n".join(interpreter.pip_section), path, f"{path}: `pip` entry", wanted)
+    return wanted
+
+
+def _inputs(spec: Spec, options: PythonOptions, interpreter: Interpreter, *, earlier_rules: bool) -> LockInputs:
     """Return the section's inputs. Locks store their digest, so a new key must be absent unless it is used."""
-    from envbuild_builder.ecosystems.python.readers.source import is_lock, lock_identity, read_wanted
+    from envbuild_builder.ecosystems.python.readers.source import is_lock, lock_identity
 
     def read(options: PythonOptions) -> "Wanted":
-        return read_wanted(spec.path, spec.release, options, earlier_rules=earlier_rules)
+        return _read(spec, options, interpreter, earlier_rules=earlier_rules)
 
     from_lock = options.source is not None and is_lock(options.source)
     wanted = read(options._replace(source=None) if from_lock else options)
     value = {
-        "python": spec.release.python,
+        "python": interpreter.release.python,
         "needs": sorted({need.identity for need in wanted.needs}),
         "constraints": sorted({need.identity for need in wanted.constraints}),
-        "build": sorted({need.identity for need in _build_packages(spec, options)}),
+        "build": sorted({need.identity for need in _build_packages(spec, options, interpreter)}),
         "lock": lock_identity(options, wanted) if from_lock else None,
     }
+    if interpreter.conda:
+        shared = [item.sha256 for item in interpreter.conda.artifacts] if interpreter.shares_packages else None
+        value["conda"] = [interpreter.release.python_full, shared]
     # The value must be the same in an export of the sources, so it leaves out what comes from any other file.
     indexes = [index for index in wanted.indexes if index.file in wanted.files]
     if not all(index.is_public for index in indexes):
@@ -99,10 +148,10 @@ def _inputs(spec: Spec, options: PythonOptions, *, earlier_rules: bool) -> LockI
     return LockInputs(value, tuple(wanted.files), lambda: read(options).urls())
 
 
-def _build_packages(spec: Spec, options: PythonOptions) -> "list[Need]":
+def _build_packages(spec: Spec, options: PythonOptions, interpreter: Interpreter) -> "list[Need]":
     from envbuild_builder.ecosystems.python.wanted import Wanted
 
-    wanted = Wanted(spec.release)
+    wanted = Wanted(interpreter.release)
     for requirement in options.build_packages:
         wanted.add(requirement, f"{spec.path}: `python.build_packages`")
     return wanted.needs

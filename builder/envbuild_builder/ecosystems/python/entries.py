@@ -1,5 +1,7 @@
 """The lock's `python` section."""
 
+from collections.abc import Mapping
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockSection
@@ -65,3 +67,9 @@ class PythonSection(LockSection):
     artifacts: tuple[PythonArtifact, ...]
     version: str
     """The major and minor version of Python that the packages were chosen for."""
+    conda_python: str = ""
+    """The exact version of the conda environment's Python, if the venv is made from that one and not from Debian's."""
+    shares_packages: bool = False
+    """Whether the venv and the conda environment see each other's packages."""
+    from_conda: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The version of each Python distribution that conda's packages install and the venv can use, by name."""

@@ -22,12 +22,12 @@ def _group_or_extra(text: str) -> str:
     return re.sub(r"[-_.]+", "-", text.strip()).lower()
 
 
-_MINOR_VERSIONS = "|".join(sorted(release.python.removeprefix("3.") for release in RELEASES.values()))
+_VERSIONS = r"^3\.([89]|[1-9][0-9])(\.(0|[1-9][0-9]?))?$"
 
 _VERSION = TextKey(
     "version",
-    "The version of Python. It picks the Debian release that has it.",
-    pattern=rf"^3\.({_MINOR_VERSIONS})(\.[0-9]+)?$",
+    "The version of Python, from 3.8. It picks the Debian release that has it, or else comes from conda-forge.",
+    pattern=_VERSIONS,
 )
 _PACKAGES = TextListKey("packages", "The requirements to install, as pip takes them.", one_line)
 _FROM = TextKey(
@@ -50,7 +50,7 @@ PYTHON_TABLE = TableKey(
 
 
 class PythonOptions(NamedTuple):
-    """The `[python]` table. The version of Python is in `Spec.release`."""
+    """The `[python]` table."""
 
     packages: tuple[str, ...]
     source: Path | None
@@ -59,6 +59,8 @@ class PythonOptions(NamedTuple):
     """The dependency groups to install, or None for those that the project's own tool installs by default."""
     extras: tuple[str, ...]
     build_packages: tuple[str, ...]
+    version: str | None = None
+    """The version of Python, with or without its patch number, or None if any will do."""
 
 
 def read_python_table(table: Table) -> PythonOptions:
@@ -74,21 +76,27 @@ def read_python_table(table: Table) -> PythonOptions:
         groups=sorted_set(_GROUPS.read(table)) if _GROUPS.name in table else None,
         extras=sorted_set(_EXTRAS.read(table)),
         build_packages=_BUILD_PACKAGES.read(table),
+        version=_read_version(table),
     )
 
 
 def release_for_version(table: Table, chosen: Release | None) -> Release | None:
-    """Return the Debian release that has `python.version`, which must not contradict one that is already `chosen`."""
+    """Return the Debian release that has `python.version`, unless one is already `chosen` or none has it."""
+    version = _read_version(table)
+    if chosen or version is None:
+        return chosen
+    return next((each for each in RELEASES.values() if each.has_python(version)), None)
+
+
+def _read_version(table: Table) -> str | None:
     written = table.values.get(_VERSION.name)
     if isinstance(written, float):
-        raise table.error(_VERSION.name, "must be text in quotes", f'write version = "{written}"')
+        meant = "3.10" if str(written) == "3.1" else written
+        raise table.error(_VERSION.name, "must be text in quotes", f'write version = "{meant}"')
     version = _VERSION.read(table)
     if version is None:
-        return chosen
-    fitting = [each for each in RELEASES.values() if version.strip() in (each.python, each.python_full)]
-    hint = "choose " + " or ".join(f'"{each.python}" ({each.name})' for each in RELEASES.values())
-    if not fitting:
-        raise table.error(_VERSION.name, f"is {version!r}, which no supported Debian release has", hint)
-    if chosen is not None and chosen not in fitting:
-        raise table.error(_VERSION.name, f"is {version}, but {chosen.name} has Python {chosen.python}", hint)
-    return fitting[0]
+        return None
+    if not re.fullmatch(_VERSIONS, version.strip()):
+        problem = f"is {version!r}, which is not a version of Python from 3.8 on"
+        raise table.error(_VERSION.name, problem, 'write one such as "3.12" or "3.12.4"')
+    return version.strip()

@@ -1,13 +1,15 @@
 """Turning requirements into the lock's section: the venv's packages, and a build environment for each sdist."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from envbuild_builder.ecosystems.conda.distributions import CondaDistribution, python_distributions
 from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.ecosystems.python.catalogue import Catalogue, DistributionFile
 from envbuild_builder.ecosystems.python.entries import PythonArtifact, PythonSection
+from envbuild_builder.ecosystems.python.interpreter import Interpreter
 from envbuild_builder.ecosystems.python.solver import Problem, solve
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted
 from envbuild_builder.fetch.downloads import has_hash
@@ -18,25 +20,45 @@ from envbuild_core.digests import digest_bytes, short
 from envbuild_core.errors import EnvbuildError, NetworkError
 from envbuild_core.net.endpoints import redact
 
-_COMPILERS = ("g++", "gcc", "libc6-dev", "make", "pkgconf", "python3-dev")
+_COMPILERS = ("g++", "gcc", "libc6-dev", "make", "pkgconf")
+_DEBIANS_HEADERS = "python3-dev"
 
 
-def pin(request: LockRequest[PythonSection], wanted: Wanted, build_packages: Sequence[Need]) -> PythonSection:
+def pin(
+    request: LockRequest[PythonSection], wanted: Wanted, build_packages: Sequence[Need], interpreter: Interpreter
+) -> PythonSection:
     """Return the section for `wanted`. `build_packages` are added to the build requirements of every sdist."""
     for warning in dict.fromkeys(wanted.warnings):
         progress.warn(warning)
+    from_conda = {}
+    if interpreter.conda and interpreter.shares_packages and any(need.name != "pip" for need in wanted.needs):
+        from_conda = python_distributions(interpreter.conda, request.home)
+        from_conda.pop("pip", None)  # The venv has its own, so that the command `pip` installs into the venv.
     with Fetcher(request.home) as fetcher:
-        return _PythonPinner(request, wanted, build_packages, fetcher).section()
+        section = _PythonPinner(request, wanted, build_packages, fetcher, from_conda).section()
+    if interpreter.conda is None:
+        return section
+    return replace(
+        section,
+        conda_python=interpreter.release.python_full,
+        shares_packages=interpreter.shares_packages,
+        debian_build_packages=tuple(name for name in section.debian_build_packages if name != _DEBIANS_HEADERS),
+    )
 
 
 class _PythonPinner:
     """The state of one run of `pin`."""
 
     def __init__(
-        self, request: LockRequest[PythonSection], wanted: Wanted, build_packages: Sequence[Need], fetcher: Fetcher
+        self,
+        request: LockRequest[PythonSection],
+        wanted: Wanted,
+        build_packages: Sequence[Need],
+        fetcher: Fetcher,
+        from_conda: Mapping[str, CondaDistribution],
     ) -> None:
         self._home, self._wanted, self._build_packages, self._fetcher = request.home, wanted, build_packages, fetcher
-        self._catalogue = Catalogue(fetcher, wanted)
+        self._catalogue = Catalogue(fetcher, wanted, from_conda)
         upgrade = set(map(canonicalize_name, request.upgrade))
         previous = request.previous.artifacts if request.previous else ()
         self._kept = [item for item in previous if item.name not in upgrade]
@@ -48,16 +70,24 @@ class _PythonPinner:
         """Solve the venv's packages, and collect them and everything that builds them."""
         wanted = self._wanted
         preferred = {item.name: item.version for item in self._kept if item.install}
+        installed = self._catalogue.installed_by_conda()
+        from_conda = {name: str(installed[name].version) for name in sorted(installed)}
         direct = {name: self._direct(name, url) for name, url in self._urls.items()}
         purpose = f"the Python packages for Python {wanted.release.python} on Linux"
-        problem = Problem(purpose, wanted.needs, wanted.constraints, preferred, direct)
+        problem = Problem(purpose, wanted.needs, wanted.constraints, preferred | from_conda, direct, installed)
         for artifact in self._pin(problem, ()):
             inferred = artifact.kind == "sdist" and not problem.is_settled(artifact.name)
             self._artifacts[artifact.name, artifact.sha256] = replace(artifact, install=True, check_requires=inferred)
+            if replaced := from_conda.pop(artifact.name, None):
+                progress.warn(
+                    f"the Python requirements rule out conda's {artifact.name} {replaced}, so {artifact.version} takes "
+                    "its place; ask for a version that fits them under [conda] to avoid that"
+                )
         return PythonSection(
             artifacts=tuple(sorted(self._artifacts.values(), key=lambda item: item.path)),
             version=wanted.release.python,
-            debian_build_packages=_COMPILERS if self._needs_compilers else (),
+            debian_build_packages=(*_COMPILERS, _DEBIANS_HEADERS) if self._needs_compilers else (),
+            from_conda=from_conda,
         )
 
     def _direct(self, name: str, url: str) -> DistributionFile:
@@ -69,7 +99,8 @@ class _PythonPinner:
 
     def _pin(self, problem: Problem, parents: tuple[str, ...]) -> list[PythonArtifact]:
         """Solve `problem` and record its files. `parents` are the sdists whose build it is a part of, if any."""
-        chosen = solve(problem, self._catalogue, self._wanted.release, self._home)
+        solution = solve(problem, self._catalogue, self._wanted.release, self._home)
+        chosen = [candidate for candidate in solution if not candidate.is_from_conda]
         files = self._fetcher.each(lambda candidate: self._file(candidate, problem.hashes(candidate.name)), chosen)
         for candidate, file in zip(chosen, files, strict=True):
             if (file.name, file.sha256) in self._artifacts:

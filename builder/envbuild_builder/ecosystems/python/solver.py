@@ -52,6 +52,8 @@ class Problem:
     """The versions to keep where they still fit, by package name."""
     direct: Mapping[str, DistributionFile] = field(default_factory=dict)
     """The packages that come from a URL, a git repository or a local file, and not from an index."""
+    installed: Mapping[str, DistributionFile] = field(default_factory=dict)
+    """The packages that the conda environment has. Each takes the place of an index's file of the same version."""
 
     def is_settled(self, name: str) -> bool:
         """Return whether the package comes from another tool's lock file, which has chosen its dependencies."""
@@ -149,7 +151,14 @@ class _LoopbackIndex:
             name = name.removeprefix(_BY_URL)
             message = f"another package requires {name} from a URL, which is followed only when you name it"
             raise InputError(message, hint=f'add "{name} @ URL" to the packages')
-        return self.catalogue.candidates(name, self._problem.about(name))
+        needs = self._problem.about(name)
+        found = self.catalogue.candidates(name, needs)
+        installed = self._problem.installed.get(name)
+        if installed and all(need.allows(installed.version) for need in needs):
+            # An equal key may be spelled another way, as 1.0 and 1.0.0 are, and assigning alone would keep that.
+            found.pop(installed.version, None)
+            found[installed.version] = installed
+        return found
 
     def page(self, name: str) -> bytes | None:
         """Return a package's page in the JSON form of the simple repository API, or None if it has no files.
@@ -174,8 +183,8 @@ class _LoopbackIndex:
             # uv also asks about versions that it will not choose. `solve` raises the error if this one is chosen.
             metadata = Metadata(None, None)
         requires = [self._without_url(text) for text in metadata.requires or ()]
-        if self._problem.is_settled(name):
-            # The other tool's lock lists the dependencies itself. Keep only those that an extra would add.
+        if self._problem.is_settled(name) or candidate.is_from_conda:
+            # The other tool has chosen the dependencies itself. Keep only those that an extra would add.
             requires = [text for text in requires if _EXTRA.search(text)]
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {candidate.version}"]
         if metadata.requires_python:

@@ -73,7 +73,7 @@ class Wanted:
     """The requirements collected so far from a spec and the files that it names."""
 
     release: Release
-    """The image's Debian release, whose Python decides which markers are true."""
+    """The image's Debian release, with the version of the venv's Python, which decides which markers are true."""
     needs: list[Need] = field(default_factory=list)
     constraints: list[Need] = field(default_factory=list)
     """Limits on packages' versions, which do not themselves install anything."""

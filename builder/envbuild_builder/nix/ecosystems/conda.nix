@@ -33,8 +33,9 @@ let
     activate = ../scripts/conda_activate.sh;
   });
 in
-if artifacts == [ ] then { } else {
-  layers = [ "${installed}/layer.tar" ];
+if artifacts == [ ] then { } else rec {
+  layer = "${installed}/layer.tar";
+  layers = [ layer ];
   rootInputs = withEnvironment // { packageVariables = "${installed}/variables"; };
 
   # Tells the scanner that the build installed this environment, so that its records account for its files.

@@ -1,15 +1,39 @@
 # The virtual environment. Each wheel is a layer of its own, so changing one pin rebuilds only that layer.
-{ lib, lock, step, download, debian, ... }:
+{ lib, lock, step, download, debian, ecosystems, ... }:
 let
   inherit (lock.python) artifacts;
+  inherit (ecosystems) conda;
   installed = builtins.filter (artifact: artifact.install) artifacts;
 
-  venv = step "venv" ../scripts/venv.sh { inherit (debian) interpreter; };
+  isCondas = lock.python ? conda_python;
+  isShared = lock.python.shares_packages or false;
+
+  # The venv's Python as a folder in the store. Only that version can make the venv and compile its bytecode.
+  venvPython = if !isCondas then debian.interpreter else
+    step "conda-python" ../scripts/conda_python.sh {
+      inherit (debian) interpreter;
+      inherit (lock.python) version;
+      environment = conda.layer;
+      restamp = ../scripts/restamp.py;
+    };
+
+  # The layer of an empty venv. With `shared`, it and the conda environment see each other's packages.
+  emptyVenv = shared:
+    if !isCondas then step "venv" ../scripts/venv.sh { inherit (debian) interpreter; } else
+    step "venv" ../scripts/conda_venv.sh {
+      inherit (debian) interpreter;
+      inherit (lock.python) version;
+      inherit shared;
+      condaPython = venvPython;
+      sandboxFolders = [ lib.layout.guest.conda ];
+    };
 
   # The layer that installs one package. `wheel` is a downloaded wheel, or a folder that holds one built wheel.
   layer = artifact:
     step "wheel-${artifact.name}-${artifact.version}" ../scripts/wheel.sh {
       inherit (debian) interpreter;
+      inherit (lock.python) version;
+      inherit venvPython;
       wheel = if artifact.kind == "sdist" then wheelFromSdist artifact else download artifact;
       filename = lib.lastPart artifact.path;
       install = ../scripts/install_wheel.py;
@@ -17,19 +41,22 @@ let
     };
 
   # Builds a source distribution offline, in a virtual environment that holds only its locked build requirements.
+  # With conda's Python, the conda environment is there too and is activated, so its libraries and compilers are found.
   wheelFromSdist = artifact:
     let
       label = "${artifact.name}-${artifact.version}";
       requirements = builtins.filter (other: builtins.elem other.sha256 artifact.build_requires) artifacts;
 
-      built = step "sdist-${label}" ../scripts/sdist.sh {
+      built = step "sdist-${label}" ../scripts/sdist.sh ((if isCondas then conda.rootInputs else { }) // {
         package = artifact.name;
         inherit (artifact) version;
         subdirectory = artifact.subdirectory or ".";
         archive = download artifact;
-        layers = [ debian.buildRoot.layer venv ] ++ map layer requirements;
+        layers = [ debian.buildRoot.layer ] ++ lib.optional isCondas conda.layer
+          ++ [ (emptyVenv false) ] ++ map layer requirements;
         frontend = ../scripts/sdist_build.py;
-      };
+        backend = ../scripts/sdist_backend.py;
+      });
 
       # Checks that the lock covers the built wheel's dependencies. This is a step of its own, so that moving another
       # pin does not compile the package again.
@@ -37,12 +64,14 @@ let
         inherit built;
         inherit (debian) interpreter;
         check = ../scripts/sdist_check.py;
-        pins = map (other: "${other.name}=${other.version}") installed;
+        pins = map (other: "${other.name}=${other.version}") installed
+          ++ builtins.attrValues (builtins.mapAttrs (name: version: "${name}=${version}") lock.python.from_conda or { });
+        condaVersion = lock.python.conda_python or "";
         pip = download (builtins.head (builtins.filter (other: other.name == "pip") installed));
       };
     in
     if artifact.check_requires or false then checked else built;
 in
 {
-  layers = if lock ? python then [ venv ] ++ map layer installed else [ ];
+  layers = if lock ? python then [ (emptyVenv isShared) ] ++ map layer installed else [ ];
 }

@@ -3,6 +3,7 @@
 Usage: bytecode.py ROOT FILE…
 
 ROOT is the folder that becomes the image's `/`. A file that does not compile is skipped, as it is by pip.
+This must work on every version of Python from 3.8.
 """
 
 import os
@@ -15,4 +16,4 @@ root, epoch = sys.argv[1], int(os.environ["SOURCE_DATE_EPOCH"])
 for path in sys.argv[2:]:
     os.utime(path, (epoch, epoch))
     mode = py_compile.PycInvalidationMode.TIMESTAMP
-    py_compile.compile(path, dfile=path.removeprefix(root), invalidation_mode=mode, quiet=2)
+    py_compile.compile(path, dfile=path[len(root) :], invalidation_mode=mode, quiet=2)

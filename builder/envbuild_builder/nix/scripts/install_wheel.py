@@ -1,8 +1,9 @@
 """Install a wheel with PyPA's `installer`, without running any of the wheel's code.
 
-Usage: install_wheel.py WHEEL ROOT VENV
+Usage: install_wheel.py WHEEL ROOT VENV VERSION
 
-VENV is the venv's path in the image, and ROOT is the folder that becomes the image's `/`.
+VENV is the venv's path in the image, and ROOT is the folder that becomes the image's `/`. VERSION is the major and
+minor version of the venv's Python, which need not be the one that runs this.
 """
 
 import os
@@ -14,7 +15,7 @@ installer = import_module("installer")
 sources = import_module("installer.sources")
 destinations = import_module("installer.destinations")
 
-PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+PYTHON = f"python{sys.argv[4]}"
 
 
 def install(wheel: str, root: str, venv: str) -> None:

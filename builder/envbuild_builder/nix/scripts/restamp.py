@@ -4,6 +4,8 @@ Usage: restamp.py MTIME FOLDER…
 
 A .pyc file's header identifies its source either by time and size or by hash (PEP 552). The first kind goes stale when
 the image fixes every file's time. The second makes each import read and hash the source.
+
+This must work on every version of Python from 3.8.
 """
 
 import os

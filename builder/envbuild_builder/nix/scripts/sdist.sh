@@ -6,15 +6,22 @@
 #   archive           its file
 #   subdirectory      the project's folder inside the archive
 #   layers            the root to build in: Debian with its build packages, and a venv with the build requirements
-#   frontend          sdist_build.py
+#   frontend          sdist_build.py, and `backend`, sdist_backend.py
+#   packageVariables  optionally, a file of the variables that conda's packages set, as in setup.sh
 # Output: a folder that holds the wheel.
 unpack root "${layers[@]}"
 mkdir wheel "$out"
 enter_options=(
     --ro-bind "$archive" /run/archive --ro-bind "$frontend" /run/frontend.py --bind "$PWD/wheel" /run/wheel
+    --ro-bind "$backend" /run/backend.py
     --setenv SETUPTOOLS_SCM_PRETEND_VERSION "$version" --setenv VIRTUAL_ENV "${guest[venv]}" --setenv PIP_NO_INDEX 1
 )
-enter root "${guest[venv]}/bin/python" -P /run/frontend.py "$subdirectory" ||
+assignments=()
+if [[ -v packageVariables ]]; then
+    mapfile -d '' assignments <"$packageVariables"
+fi
+enter root /usr/bin/env -- "${assignments[@]}" \
+    "${guest[systemPython]}" -I /run/frontend.py "$subdirectory" "${guest[venv]}/bin/python" ||
     fail "$package $version has no wheel for this image, and building it failed." \
         "Add what its build needs to build_packages, under [debian] or [python]"
 

@@ -1,12 +1,12 @@
 """Unpack the source distribution at /run/archive, and have its build backend (PEP 517) write a wheel to /run/wheel.
 
-Usage: sdist_build.py SUBDIRECTORY
+Usage: sdist_build.py SUBDIRECTORY PYTHON
 
-sdist.sh runs this inside a root that is thrown away afterwards, since the backend runs the package's own code.
+sdist.sh runs this inside a root that is thrown away afterwards, since the backend runs the package's own code. Debian's
+Python runs this file, and then hands over to PYTHON, that of the virtual environment, which may be unable to read TOML.
 """
 
 import os
-import pkgutil
 import subprocess
 import sys
 import tarfile
@@ -42,14 +42,14 @@ def unpack() -> Path:
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else SOURCE
 
 
-def build(project: Path) -> None:
+def build(project: Path, python: str) -> None:
     """Call `build_wheel` of the backend that the project names, or of setuptools if it names none."""
     os.chdir(project)
     settings = Path("pyproject.toml")
     system = tomllib.loads(settings.read_text("utf-8-sig")).get("build-system", {}) if settings.exists() else {}
-    sys.path[:0] = map(os.path.abspath, system.get("backend-path", []))
-    pkgutil.resolve_name(system.get("build-backend", "setuptools.build_meta:__legacy__")).build_wheel("/run/wheel")
+    backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
+    os.execv(python, [python, "/run/backend.py", backend, *map(os.path.abspath, system.get("backend-path", []))])
 
 
 if __name__ == "__main__":
-    build(unpack() / sys.argv[1])
+    build(unpack() / sys.argv[1], sys.argv[2])

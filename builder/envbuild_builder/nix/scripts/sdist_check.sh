@@ -5,7 +5,8 @@
 #   built  the output of sdist.sh
 #   pins   NAME=VERSION for each Python package that the image installs
 #   pip    pip's wheel
+#   condaVersion  the exact version of the venv's Python if that is conda's, and else empty
 #   check (sdist_check.py) and interpreter
 # Output: a link to `built`.
-PYTHONPATH=$pip python "$check" "$built"/*.whl "${pins[@]}"
+PYTHONPATH=$pip python "$check" "$built"/*.whl "$condaVersion" "${pins[@]}"
 ln -s "$built" "$out"

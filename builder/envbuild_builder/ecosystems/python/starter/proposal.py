@@ -11,7 +11,7 @@ from envbuild_builder.ecosystems.python.readers.pdm_settings import is_pdm_proje
 from envbuild_builder.ecosystems.python.readers.poetry.tables import is_poetry_project
 from envbuild_builder.ecosystems.python.readers.source import LOCKS, is_lock
 from envbuild_builder.ecosystems.python.starter.compilers import find_compilers
-from envbuild_builder.ecosystems.python.starter.interpreter import choose_release
+from envbuild_builder.ecosystems.python.starter.interpreter import choose_python, rank_pythons
 from envbuild_builder.ecosystems.python.starter.survey import PYPROJECT, Survey
 from envbuild_builder.ecosystems.python.starter.testing import add_tests, requirements_for_tests
 from envbuild_builder.spec.local_files import files_present
@@ -31,9 +31,10 @@ def propose(folder: Path) -> Proposal:
     candidates = _candidates(survey, main_files, requirements_for_tests(folder)[:1])
     if files_present(folder, "Pipfile") and not files_present(folder, "Pipfile.lock"):
         survey.left_out.append('Pipfile is not read; run `pipenv lock`, and use from = "Pipfile.lock" under [python]')
-    if not candidates and not files_present(folder, PYPROJECT):
+    if not candidates and not files_present(folder, PYPROJECT) and survey.conda.python is None:
         return Proposal(left_out=tuple(survey.left_out))
 
+    survey.pythons = rank_pythons(survey)
     source = _first_readable(survey, candidates)
     options = PythonOptions((), folder / source if source else None, None, (), ())
     options, commands = add_tests(survey, options)
@@ -43,14 +44,14 @@ def propose(folder: Path) -> Proposal:
     for other in candidates:
         if other != source and (is_lock(Path(other)) or other in main_files) and not survey.was_read(options, other):
             survey.left_out.append(f"{other} is not used, since `from` under [python] takes one file")
-    release = choose_release(survey, options)
+    version, release = choose_python(survey, options)
 
     names: set[str] = set()
     try:
         wanted = survey.read(options, release)
         names = {need.name for need in wanted.needs} - {"pip"}
         survey.left_out += wanted.warnings
-        if source and not names:
+        if source and not names and survey.conda.python is None:
             survey.left_out.append(f"{source} lists no packages for Linux, so the virtual environment has only pip")
         elif source and is_lock(Path(source)):
             survey.notes.append(f"{count(len(names), 'package')} will be installed, at the versions in {source}")
@@ -58,16 +59,16 @@ def propose(folder: Path) -> Proposal:
         survey.left_out.append(f"`envbuild lock` will stop: {error}")
     if "project" in survey.top or is_poetry_project(survey.top) or files_present(folder, "setup.py"):
         survey.notes.append("the project itself is not installed; Python imports it from the workspace")
-    packages, build_packages = find_compilers(survey, names)
+    packages, build_packages = find_compilers(survey, names - survey.conda.names)
 
-    table: dict[str, object] = {"version": release.python}
+    table: dict[str, object] = {"version": version} if version else {}
     if source:
         table["from"] = source
     if options.groups is not None:
         table["groups"] = list(options.groups)
     if options.extras:
         table["extras"] = list(options.extras)
-    if options.packages or not source:
+    if options.packages or (not source and survey.conda.python is None):
         table["packages"] = list(options.packages)
     return Proposal(
         table, tuple(survey.notes), tuple(dict.fromkeys(survey.left_out)), commands, packages, build_packages

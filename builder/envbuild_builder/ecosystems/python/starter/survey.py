@@ -1,10 +1,13 @@
 """The state that the steps of `envbuild init` share while they look at one Python project."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from envbuild_builder.ecosystems.python.options import PythonOptions
 from envbuild_builder.ecosystems.python.readers.checks import read_toml
 from envbuild_builder.ecosystems.python.readers.source import read_wanted
+from envbuild_builder.ecosystems.python.starter.environment import read_offer
 from envbuild_builder.ecosystems.python.wanted import Wanted
 from envbuild_builder.spec.releases import RELEASES, Release
 from envbuild_core.errors import InputError
@@ -19,6 +22,9 @@ class Survey:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.top = read_toml(folder / PYPROJECT)
+        self.conda = read_offer(folder)
+        self.pythons = {release.python: release for release in RELEASES.values()}
+        """The versions of Python to consider, the likeliest first, by what `python.version` would say."""
         self.notes: list[str] = []
         self.left_out: list[str] = []
         self._read: dict[tuple[PythonOptions, Release], Wanted] = {}
@@ -33,19 +39,21 @@ class Survey:
             self._read[options, release] = read_wanted(self.folder / "envbuild.toml", release, options)
         return self._read[options, release]
 
-    def readable(self, options: PythonOptions) -> dict[Release, Wanted]:
-        """Return what the options would ask for on each release that can read them, the newest release first."""
-        found = {}
-        for release in sorted(RELEASES.values(), key=lambda each: -each.number):
+    def readings(self, options: PythonOptions) -> Iterator[tuple[str, Wanted]]:
+        """Yield each of `pythons` for which the options can be read, with what they ask for."""
+        for version, release in self.pythons.items():
             try:
-                found[release] = self.read(options, release)
+                yield version, self.read(options, release)
             except InputError:
                 continue
-        return found
+
+    def readable(self, options: PythonOptions) -> dict[str, Wanted]:
+        """Return the likeliest few `readings`, since a large lock is slow to read for every version."""
+        return dict(islice(self.readings(options), len(RELEASES)))
 
     def names(self, options: PythonOptions) -> set[str]:
-        """Return the packages that the options ask for directly, or that their lock gives, on any release."""
-        return {need.name for wanted in self.readable(options).values() for need in wanted.needs}
+        """Return the packages that the options ask for directly, or that their lock or the environment file gives."""
+        return {need.name for wanted in self.readable(options).values() for need in wanted.needs} | self.conda.names
 
     def was_read(self, options: PythonOptions, name: str) -> bool:
         """Return whether the options lead to the project's file `name`."""

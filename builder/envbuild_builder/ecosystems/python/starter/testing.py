@@ -43,7 +43,10 @@ def requirements_for_tests(folder: Path) -> list[str]:
 
 def add_tests(survey: Survey, options: PythonOptions) -> tuple[PythonOptions, tuple[str, ...]]:
     """Return `options` with the tests' dependencies added, and the command that should run the tests, if any."""
-    options, found = _with_groups_and_extras(survey, options)
+    if "pytest" in survey.conda.names:
+        options, found = _without_groups(survey, options), True
+    else:
+        options, found = _with_groups_and_extras(survey, options)
     if not found and "pytest" not in survey.names(options):
         options = _with_listed_packages(survey, options)
     tests = list(islice(_test_files(survey.folder), limits.MAX_TEST_FILES_READ))
@@ -62,6 +65,17 @@ def add_tests(survey: Survey, options: PythonOptions) -> tuple[PythonOptions, tu
     top = tests[0].relative_to(survey.folder).parts[0]
     is_plain_folder = top in ("tests", "test") and not files_present(survey.folder, f"{top}/__init__.py")
     return options, (f"python -m unittest discover -s {top}" if is_plain_folder else "python -m unittest discover",)
+
+
+def _without_groups(survey: Survey, options: PythonOptions) -> PythonOptions:
+    """Leave the tests' dependencies to the conda environment file, which stands in for the project's groups."""
+    survey.notes.append(f"the tests' dependencies are in {survey.conda.file}")
+    if options.source and options.source.name == PYPROJECT:
+        defaults, groups, _ = _offered(survey, PYPROJECT)
+        if unused := [name for name in defaults if name in groups]:
+            survey.notes.append(f"groups that the spec does not ask for: {', '.join(unused)}")
+            return options._replace(groups=())
+    return options
 
 
 def _with_groups_and_extras(survey: Survey, options: PythonOptions) -> tuple[PythonOptions, bool]:
