@@ -161,6 +161,7 @@ def test_a_damaged_conda_package_is_named(project, channel):
         ("python 3.9.* *_cpython", ">=3.9", None),
         ("'python>=3.9,<3.13'", ">=3.9", None),
         ("'python >=3.9'", "<3.13", "3.12"),
+        ("python", ">=3.14", "3.14"),
         ("leaf-base", ">=3.9", "3.13"),
     ],
 )

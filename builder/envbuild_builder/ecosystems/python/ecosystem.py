@@ -131,7 +131,7 @@ def _inputs(spec: Spec, options: PythonOptions, interpreter: Interpreter, *, ear
 
     from_lock = options.source is not None and is_lock(options.source)
     wanted = read(options._replace(source=None) if from_lock else options)
-    value = {
+    value: dict[str, object] = {
         "python": interpreter.release.python,
         "needs": sorted({need.identity for need in wanted.needs}),
         "constraints": sorted({need.identity for need in wanted.constraints}),

@@ -20,8 +20,9 @@ from envbuild_builder.spec.releases import DEFAULT_RELEASE, RELEASES, Release, p
 def rank_pythons(survey: Survey) -> dict[str, Release]:
     """Return the versions that the project allows, the best first, by what `python.version` would say.
 
-    The best is the nearest to the version that the project pins. With no such pin, it is the newest if an environment
-    file brings Python, as in conda. Otherwise it is Debian's, and among equals one that the classifiers list.
+    The best is the nearest to the version that the project pins. With no such pin, it is Debian's, unless an
+    environment file brings Python anyway. Among equals, it is one that the classifiers list, or the nearest to the
+    default.
     """
     allows, (_, pinned, _) = _allowed(survey)[1], _pinned(survey)
     choices = python_choices(lambda version: allows(version) and survey.conda.allows(version))
@@ -38,7 +39,7 @@ def rank_pythons(survey: Survey) -> dict[str, Release]:
         minor, release = python_minor(version), choices[version]
         distance = 0 if pinned is None else abs(minor - pinned)
         if survey.conda.python is not None:
-            return (distance, -minor)
+            return (distance, abs(minor - python_minor(DEFAULT_RELEASE.python)))
         return (distance, not _is_debians(release), f"Python :: {release.python}" not in listed)
 
     return {version: choices[version] for version in sorted(choices, key=unsuitability)}
@@ -61,7 +62,7 @@ def choose_python(survey: Survey, options: PythonOptions) -> tuple[str | None, R
             break
     version = min(builds, key=lambda each: len(builds[each]), default=next(iter(survey.pythons)))
     release, conda = survey.pythons[version], survey.conda
-    is_left_to_conda = conda.python is not None and release.python == _newest_allowed(conda)
+    is_left_to_conda = _conda_may_choose(conda, allows, pinned)
 
     reason = f", which the project's range {required} allows" if required else ""
     if not allows(release.python_full):
@@ -70,8 +71,6 @@ def choose_python(survey: Survey, options: PythonOptions) -> tuple[str | None, R
         return None if is_left_to_conda else version, release
     if release.python == f"3.{pinned}":
         reason = f", as {pin_file} asks"
-        # Unless the environment file allows no other, conda would move to the next version when that comes out.
-        is_left_to_conda = is_left_to_conda and len(python_choices(conda.allows)) == 1
     elif pinned is not None:
         problem = f"{pin_file} asks for Python 3.{pinned}, which the project or an image cannot have"
         survey.left_out.append(f"{problem}; the spec takes {release.python}, the nearest that the project allows")
@@ -91,9 +90,18 @@ def _is_debians(release: Release) -> bool:
     return release in RELEASES.values()
 
 
-def _newest_allowed(conda: CondaOffer) -> str | None:
-    """Return the minor version of Python that conda would choose for an environment file, as far as is known."""
-    return max((each.python for each in python_choices(conda.allows).values()), key=python_minor, default=None)
+def _conda_may_choose(conda: CondaOffer, allows: Callable[[str], bool], pinned: int | None) -> bool:
+    """Return whether the Python of an environment file will suit the project without the spec naming a version.
+
+    conda takes the newest Python that its other packages are built for, which may be a few versions behind the newest.
+    """
+    if conda.python is None:
+        return False
+    offered = [release.python_full for release in python_choices(conda.allows).values()]
+    if len(offered) <= 1:
+        return True
+    oldest_likely = min(python_minor(DEFAULT_RELEASE.python), max(map(python_minor, offered)))
+    return pinned is None and all(allows(version) for version in offered if python_minor(version) >= oldest_likely)
 
 
 def _allowed(survey: Survey) -> tuple[str, Callable[[str], bool]]:
