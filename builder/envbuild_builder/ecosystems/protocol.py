@@ -120,6 +120,10 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     def inputs(self, spec: Spec) -> LockInputs | None:
         """Return what its section is resolved from, or None if `spec` needs no section. This must use no network."""
 
+    def inputs_given(self, spec: Spec, resolved: Mapping[str, LockSection]) -> LockInputs | None:
+        """Return `inputs`, for an ecosystem whose inputs depend on the sections that are resolved before its own."""
+        return self.inputs(spec)
+
     def earlier_inputs(self, spec: Spec) -> LockInputs | None:
         """Return what `inputs` returned for `spec` in an earlier release, if the rules have changed since.
 
@@ -133,6 +137,10 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
 
         They are solved with those of `[conda]` before this ecosystem is resolved. This must use no network.
         """
+        return ()
+
+    def conda_preferences(self, spec: Spec) -> tuple[str, ...]:
+        """Return the versions that it prefers, as match specifications, should `[conda]` bring those packages."""
         return ()
 
     @abstractmethod

@@ -75,10 +75,16 @@ def input_digests(spec: Spec) -> dict[str, str]:
     return {name: _digest(inputs) for name, inputs in found.items() if inputs}
 
 
+def input_digest(ecosystem: Ecosystem[Any, Any], spec: Spec, resolved: Mapping[str, LockSection]) -> str | None:
+    """Return the digest of an ecosystem's inputs, given the earlier sections, or None if it needs no section."""
+    inputs = ecosystem.inputs_given(spec, resolved)
+    return _digest(inputs) if inputs else None
+
+
 def input_files(spec: Spec) -> list[Path]:
     """Return the project's files that the lock is resolved from: those that `from` names, and those they include."""
     sections = read_lock(spec.lock_path).sections if spec.lock_path.exists() else {}
-    found = (_inputs_of(ecosystem, spec, sections.get(ecosystem.name))[0] for ecosystem in RESOLVING_ORDER)
+    found = (_inputs_of(ecosystem, spec, sections)[0] for ecosystem in RESOLVING_ORDER)
     return sorted({file for inputs in found if inputs for file in inputs.files})
 
 
@@ -103,7 +109,7 @@ def read_fitting_lock(spec: Spec, *, warn: bool = False) -> Lock:
     sections, changed = dict(read_lock(spec.lock_path).sections), []
     for name, ecosystem in sorted(ECOSYSTEMS.items()):
         section = sections.get(name)
-        inputs, is_earlier = _inputs_of(ecosystem, spec, section)
+        inputs, is_earlier = _inputs_of(ecosystem, spec, sections)
         if (inputs and _digest(inputs)) != (section and section.inputs):
             changed.append(f"[{name}]")
         elif section and inputs:
@@ -117,11 +123,12 @@ def read_fitting_lock(spec: Spec, *, warn: bool = False) -> Lock:
 
 
 def _inputs_of(
-    ecosystem: Ecosystem[Any, Any], spec: Spec, section: LockSection | None
+    ecosystem: Ecosystem[Any, Any], spec: Spec, sections: Mapping[str, LockSection]
 ) -> tuple[LockInputs | None, bool]:
-    """Return an ecosystem's inputs, and whether they are by earlier rules because only those fit `section`."""
+    """Return an ecosystem's inputs, and whether they are by earlier rules because only those fit its section."""
+    section = sections.get(ecosystem.name)
     try:
-        inputs = ecosystem.inputs(spec)
+        inputs = ecosystem.inputs_given(spec, sections)
     except InputError:
         if earlier := _fitting_earlier_inputs(ecosystem, spec, section):
             return earlier, True

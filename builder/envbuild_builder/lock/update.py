@@ -6,8 +6,8 @@ from typing import Any
 
 from envbuild_builder.ecosystems.entries import LockSection
 from envbuild_builder.ecosystems.protocol import Ecosystem, LockRequest
-from envbuild_builder.ecosystems.table import ECOSYSTEMS, RESOLVING_ORDER
-from envbuild_builder.lock.file import Lock, input_digests, read_lock
+from envbuild_builder.ecosystems.table import RESOLVING_ORDER
+from envbuild_builder.lock.file import Lock, input_digest, read_lock
 from envbuild_builder.paths import BUILD_LOCK
 from envbuild_builder.spec.model import Spec
 from envbuild_core import progress
@@ -39,8 +39,10 @@ def update_lock(
     kept = {} if upgrade or old is None else old.sections
     names = frozenset(upgrade_packages)
     sections: dict[str, LockSection] = {}
-    for name, inputs in input_digests(spec).items():
-        ecosystem = ECOSYSTEMS[name]
+    for ecosystem in RESOLVING_ORDER:
+        name, inputs = ecosystem.name, input_digest(ecosystem, spec, sections)
+        if inputs is None:
+            continue
         request = LockRequest(spec, home, kept.get(name), names, dict(sections))
         if _is_current(ecosystem, request, inputs, kept):
             sections[name] = kept[name]

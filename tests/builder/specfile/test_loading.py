@@ -22,7 +22,7 @@ MISTAKES = [
     ('[debian]\npackages = "git"', "`debian.packages` must be a list", 'packages = ["git"]'),
     ('[debian]\nrelease = "trixi"', "must be one of trixie, bookworm", "did you mean `trixie`?"),
     ("[python]\nversion = 3.11", "must be text in quotes", 'version = "3.11"'),
-    ('[python]\nversion = "3.12"', "no supported Debian release has", '"3.13" (trixie) or "3.11" (bookworm)'),
+    ('[python]\nversion = "3.7"', "not a version of Python from 3.8 on", '"3.12"'),
     ('[debian]\npackages = ["git; reboot"]', "is not a Debian package", "name=version"),
     ('[files]\n"opt/app" = "app"', "is not a path in the image", "absolute"),
     ('[env]\n"A B" = "c"', "is not a variable name", "underscores"),
@@ -33,7 +33,7 @@ MISTAKES = [
     ('[[models]]\npath = "/models/a"', "or `file` must be given", ""),
 ]
 BEYOND_THE_SCHEMA = [
-    ('[debian]\nrelease = "trixie"\n[python]\nversion = "3.11"', "but trixie has Python 3.13", "bookworm"),
+    ("[python]\nversion = 3.10", "must be text in quotes", 'version = "3.10"'),
     ('[files]\n"/usr/lib/envbuild/guest" = "a"', "the sandbox reserves /usr/lib/envbuild", "/opt"),
     ('[files]\n"/opt/a" = "a"\n"/opt//a/" = "b"', "names /opt/a a second time", ""),
     ('[files]\n"/opt/a" = "/etc/passwd"', "is not a path relative to the spec", ""),

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from envbuild_builder.ecosystems.python.options import DEFAULT_GROUP
 from envbuild_builder.ecosystems.python.wanted import Wanted
-from envbuild_builder.spec.releases import RELEASES
+from envbuild_builder.spec.releases import python_choices
 from envbuild_core.errors import InputError
 from envbuild_core.parsing.tables import Table, parse_toml
 from envbuild_core.text import did_you_mean, read_text
@@ -84,9 +84,8 @@ def check_python(required: object, path: Path, wanted: Wanted) -> None:
 def check_python_range(required: str, allows: Callable[[str], bool], path: Path, wanted: Wanted) -> None:
     """Raise `InputError` unless `allows` accepts the image's Python. `required` is that range as `path` writes it."""
     if not allows(wanted.release.python_full):
-        fitting = [release.python for release in RELEASES.values() if allows(release.python_full)]
-        choices = " or ".join(release.python_full for release in RELEASES.values())
-        hint = f'set version = "{fitting[0]}" under [python]' if fitting else f"an image can have Python {choices}"
+        fitting = next(iter(python_choices(allows)), None)
+        hint = f'set version = "{fitting}" under [python]' if fitting else "an image can have any Python from 3.8"
         raise InputError(f"{path} needs Python {required}, and the image has {wanted.release.python_full}", hint=hint)
 
 

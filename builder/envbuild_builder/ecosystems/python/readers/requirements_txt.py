@@ -35,9 +35,16 @@ def read_requirements(path: Path, wanted: Wanted, *, constraint: bool = False, p
     """
     if path.resolve() in parents or len(parents) >= limits.MAX_INCLUDE_DEPTH:
         raise InputError(f"{path} includes itself, or is included more than {limits.MAX_INCLUDE_DEPTH} files deep")
+    add_lines(read_text(path), path, f"{path}: line", wanted, constraint=constraint, parents=parents)
+
+
+def add_lines(
+    text: str, path: Path, label: str, wanted: Wanted, *, constraint: bool = False, parents: tuple[Path, ...] = ()
+) -> None:
+    """Add requirements and options that come from the file `path`. An error names a line by `label` and its number."""
     wanted.files.append(path)
-    for number, line in _logical_lines(read_text(path)):
-        where = f"{path}: line {number}"
+    for number, line in _logical_lines(text):
+        where = f"{label} {number}"
         match = _OPTION.fullmatch(line)
         option, value = match.groups() if match else (None, line)
         if option in (None, "-e", "--editable"):
