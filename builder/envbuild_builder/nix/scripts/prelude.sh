@@ -71,10 +71,17 @@ pack() (
 )
 
 # pack_listed OWNER: prints a layer of the paths on standard input, which end with NUL. The order, owner and time
-# are fixed, and setuid and setgid bits are cleared. `head` cuts off tar's end marker.
+# are fixed, and setuid and setgid bits are cleared.
+# tar is fast only with large records, and pads the last one. So it is then asked in which block its end marker starts.
 pack_listed() {
-    sort -zu | tar -c --null --no-recursion --files-from - --format gnu --blocking-factor 1 --record-size 512 \
-        --numeric-owner --owner "$1" --group "$1" --mode a-s --mtime "@$SOURCE_DATE_EPOCH" | head -c -1024
+    local archive end
+    archive=$(mktemp)
+    sort -zu | tar -c --null --no-recursion --files-from - --format gnu --blocking-factor 512 --file "$archive" \
+        --numeric-owner --owner "$1" --group "$1" --mode a-s --mtime "@$SOURCE_DATE_EPOCH"
+    end=$(tar --list --block-number --file "$archive" | tail -n 1 | tr -dc 0-9)
+    truncate -s $((end * 512)) "$archive"
+    cat "$archive"
+    rm "$archive"
 }
 
 # enter DIR COMMAND…: runs a command with DIR as its `/`, offline, as the fake root user that filter.sh provides.
