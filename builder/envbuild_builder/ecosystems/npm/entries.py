@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import TYPE_CHECKING
 
-from envbuild_builder.ecosystems.entries import Artifact, LockSection
+from envbuild_builder.ecosystems.entries import Artifact, LockEntry, LockSection
 
 if TYPE_CHECKING:
     from envbuild_builder.fetch.downloads import Download
@@ -21,10 +21,12 @@ class NpmArtifact(Artifact):
     """The folders in the image that the tarball is unpacked to."""
     scripts: bool = False
     """Whether the package's install scripts run in the build."""
+    offered: bool = False
+    """Whether the build's registry offers it to the project's manager, which decides where it goes."""
 
     @property
     def installed(self) -> bool:
-        """Whether the package is in the image's root, as every locked npm package is."""
+        """Whether the package is sure to be in the image's root. A manager may skip one that it is offered."""
         return self.install
 
     def download(self, fetcher: "Fetcher") -> "Download":
@@ -34,9 +36,22 @@ class NpmArtifact(Artifact):
         return download_tarball(fetcher, f"{self.name} {self.version}", self.path, {"sha256": self.sha256}, self.size)
 
 
+class NpmLayout(LockEntry):
+    """Where a project's packages go, and which manager puts them there."""
+
+    folder: str
+    """The project's folder in the image, which is /workspace or inside it."""
+    manager: str
+    """`npm`, whose layout is in the artifacts' targets, or `pnpm`, `yarn-classic`, `yarn-berry` or `bun`."""
+    version: str = ""
+    """The version of a manager other than npm."""
+
+
 class NpmSection(LockSection):
-    """The packages in /node_modules, and npm itself."""
+    """The packages of the spec and of its project, and the package managers."""
 
     artifacts: tuple[NpmArtifact, ...]
     links: Mapping[str, str] = field(default_factory=dict)
-    """The symbolic links from /node_modules to the project's workspace members: the target of each, by its path."""
+    """The symbolic links to the members of an npm workspace and to their commands: the target of each, by its path."""
+    project: NpmLayout | None = None
+    """None if every package is in /node_modules: the spec has no `from`, or the lock is from envbuild 0.1."""

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from envbuild_builder.ecosystems.npm.project import registry_package
+from envbuild_builder.ecosystems.npm.names import registry_package
 from envbuild_builder.ecosystems.npm.registry import list_manifests
 from envbuild_builder.ecosystems.npm.tree import Entry, Tree, find_place, installed, suits_guest
 from envbuild_builder.ecosystems.npm.versions import exact_version, satisfies

@@ -1,25 +1,25 @@
-"""Reading what a spec and its package.json or package-lock.json ask of npm."""
+"""Reading what a spec and its project ask for. The projects of pnpm, Yarn and Bun are passed on to `managers`."""
 
 import json
-import re
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from envbuild_builder.ecosystems.npm.names import is_npm_name
+from envbuild_builder.ecosystems.npm.names import KINDS, registry_package, split_specifier
 from envbuild_core.errors import InputError, UnsupportedFormatError
+from envbuild_core.guest_layout import WORKSPACE
 from envbuild_core.net.endpoints import redact
 from envbuild_core.text import read_text
 
-KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
-"""The keys of a package.json that list dependencies."""
+if TYPE_CHECKING:
+    from envbuild_builder.ecosystems.npm.managers.model import ManagerReader
 
-_RANGE = re.compile(r"(?!\.)[\w .^~<>=|*+-]*", re.ASCII)
 _NEWEST_LOCK = 4
 """The newest `lockfileVersion` that is read. npm 12 writes 4 for a project with patches or package extensions. An
 extension's effect is in the entries' own dependencies, so only the patches make it differ from 3."""
-_OTHER_TOOLS = ("yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb")
+_OTHER_TOOLS = ("yarn.lock", "pnpm-lock.yaml", "bun.lock")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class NpmProject:
     files: tuple[Path, ...]
     own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The manifests of the project and its workspaces, by what to call them. They are read only for warnings."""
+    folder: str | None = None
+    """The project's folder in the image, or None if the spec has no `from`."""
+    managed: "ManagerReader | None" = None
+    """The project, if its manager is not npm. `manifest` is then empty."""
+    package_json: Mapping[str, Any] = field(default_factory=dict)
+    """The whole package.json of an npm project, if it has one, which may name a version of npm."""
 
     def identity(self) -> dict[str, Any]:
         """Return what decides the lock, as JSON. Addresses are left out, since developers' registries differ."""
@@ -45,40 +51,63 @@ class NpmProject:
         }
         return {"manifest": self.manifest, "tree": tree, "packages": self.added}
 
+    def installation(self) -> dict[str, Any]:
+        """Return what else decides the lock of a project, as JSON: its folder, its manager, and that one's files."""
+        if self.folder is None:
+            return {}
+        from envbuild_builder.ecosystems.npm.managers.wanted import wanted_by, wanted_tool
 
-def read_project(spec_path: Path, packages: Sequence[str], source: Path | None) -> NpmProject:
-    """Read the spec's `npm.packages`, and the file `source` that its `npm.from` names."""
+        if self.managed is None:
+            return {"folder": self.folder, "manager": wanted_tool(self.package_json, "npm")}
+        return {"folder": self.folder, "manager": wanted_by(self.managed), "files": self.managed.files.digests()}
+
+
+def read_project(spec_path: Path, packages: Sequence[str], source: Path | None, *, beside: bool = True) -> NpmProject:
+    """Read the spec's `npm.packages`, and the file `source` that its `npm.from` names.
+
+    With `beside`, the package.json beside a package-lock.json is read too.
+    """
     added = dict(_parse_package(text, f"{spec_path}: `npm.packages`") for text in packages)
     if len(added) < len(packages):
         raise InputError(f"{spec_path}: `npm.packages` names a package twice", hint="use an alias: old@npm:name@1")
     if source is None:
         return NpmProject({}, None, added, ())
+    if source.name == "bun.lockb":
+        hint = 'run `bun install --save-text-lockfile --frozen-lockfile --lockfile-only`, and use from = "bun.lock"'
+        raise InputError(f"{spec_path}: `npm.from` cannot read {source.name}, which is binary", hint=hint)
+    top, folder = _placement(spec_path, source)
     if source.name in _OTHER_TOOLS:
-        hint = 'use from = "package.json", or run `npm install --package-lock-only`'
-        raise InputError(f"{spec_path}: `npm.from` cannot read {source.name}", hint=hint)
+        from envbuild_builder.ecosystems.npm.managers.table import read_managed
+
+        managed = read_managed(source, top)
+        own = {str(source.parent / place / "package.json"): each for place, each in managed.files.members.items()}
+        return NpmProject({}, None, added, (source, *sorted(managed.files.sources)), own, folder, managed)
     document = _read_json(source)
     if not _is_lock(document):
         if document.get("workspaces"):
             raise InputError(f"{source} has workspaces", hint='run `npm install`, and use from = "package-lock.json"')
-        return NpmProject(_manifest(document, source), None, added, (source,), {str(source): document})
+        own = {str(source): document}
+        return NpmProject(_manifest(document, source), None, added, (source,), own, folder, package_json=document)
     tree = _lock_tree(document, source)
     own = {
         f"the workspace {place} in {source}" if place else str(source): entry
         for place, entry in tree.items()
         if "node_modules/" not in place and not entry.get("extraneous")
     }
-    return NpmProject(_manifest(tree.get("", {}), source), tree, added, (source,), own)
+    path = source.with_name("package.json")
+    files, package_json = ((source, path), _read_json(path)) if beside and path.is_file() else ((source,), {})
+    return NpmProject(_manifest(tree.get("", {}), source), tree, added, files, own, folder, package_json=package_json)
 
 
-def registry_package(name: str, wanted: object) -> tuple[str, str] | None:
-    """Return the package and the range that the dependency `name@wanted` asks a registry for, following an alias.
+def _placement(spec_path: Path, source: Path) -> tuple[Path, str]:
+    """Return the folder on the host that stands for /workspace, and the project's folder in the image.
 
-    Return None if the dependency does not come from a registry.
+    The spec's folder is taken to be the workspace, unless the project is outside it.
     """
-    alias = re.fullmatch(r"npm:(@?[^@]+)(?:@(.*))?", str(wanted))
-    package, version = (alias[1], alias[2] or "") if alias else (name, str(wanted))
-    is_range = _RANGE.fullmatch(version) and not version.endswith((".tgz", ".tar", ".tar.gz"))
-    return (package, version) if is_range and is_npm_name(name) and is_npm_name(package) else None
+    relative = Path(os.path.relpath(os.path.realpath(source.parent), os.path.realpath(spec_path.parent)))
+    if relative.parts[:1] == ("..",):
+        return source.parent, WORKSPACE
+    return spec_path.parent, str(WORKSPACE / relative)
 
 
 def check_from_registry(name: str, wanted: object, where: str) -> None:
@@ -128,9 +157,9 @@ def _lock_tree(document: Mapping[str, Any], path: Path) -> dict[str, dict[str, A
 
 
 def _parse_package(text: str, where: str) -> tuple[str, str]:
-    """Split `name@range` into its parts. The name of a scoped package starts with another `@`."""
-    name, _, wanted = text[1:].partition("@")
-    name, wanted = text[0] + name.strip(), wanted.strip() or "*"
+    """Return the name and the range of an entry of `npm.packages`."""
+    name, wanted = split_specifier(text)
+    name, wanted = name.strip(), wanted.strip() or "*"
     check_from_registry(name, wanted, where)
     return name, wanted
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from envbuild_builder.ecosystems.npm.tree import Tree
-from envbuild_builder.spec.releases import Release
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, HostError, InputError, NetworkError
 from envbuild_core.home import Home
@@ -40,11 +39,11 @@ _NOISE = re.compile(r"code |Log files|You can rerun|A complete log|(404 *)?(Note
 """The lines of npm's error output that would not help the user."""
 
 
-def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home, *, shallow: bool = False) -> Tree:
+def solve(manifest: Mapping[str, Any], seed: Tree, node: str, home: Home, *, shallow: bool = False) -> Tree:
     """Resolve `manifest`, the content of a package.json, and return the `packages` table of the resulting lock.
 
-    `seed` is an earlier tree, whose versions npm keeps where they still fit. With `shallow`, only direct dependencies
-    go at the top of node_modules. If one configured registry fails, the next is tried.
+    `seed` is an earlier tree, whose versions npm keeps where they still fit, and `node` is the guest's version of Node.
+    With `shallow`, only direct dependencies go at the top of node_modules. If one registry fails, the next is tried.
     """
     if not (npm := shutil.which("npm")):
         raise HostError("locking npm packages needs npm, which is not installed", hint="sudo apt-get install npm")
@@ -56,7 +55,7 @@ def solve(manifest: Mapping[str, Any], seed: Tree, release: Release, home: Home,
             lock.write_text(json.dumps({"lockfileVersion": 3, "packages": {**seed, "": manifest}}))
             command = [npm, "install", *_OPTIONS, f"--prefix={folder}", f"--cache={folder / 'cache'}"]
             command.append(f"--install-strategy={'shallow' if shallow else 'hoisted'}")
-            status, stderr = _run(command, folder, _environment(registry, release))
+            status, stderr = _run(command, folder, _environment(registry, node))
             if status == 0:
                 return dict(json.loads(lock.read_bytes())["packages"])
         errors.append(_explain(stderr))
@@ -92,10 +91,10 @@ def _run(command: list[str], folder: Path, environment: Mapping[str, str]) -> tu
     return process.returncode, "".join(errors)
 
 
-def _environment(registry: Endpoint, release: Release) -> dict[str, str]:
+def _environment(registry: Endpoint, node: str) -> dict[str, str]:
     """Return npm's environment: the user's own, with the registry, its credential and the guest's Node version."""
     environment = {key: value for key, value in os.environ.items() if key.lower() != "npm_config_registry"}
-    environment |= {"npm_config_registry": f"{registry.url}/", "ENVBUILD_GUEST_NODE": release.node}
+    environment |= {"npm_config_registry": f"{registry.url}/", "ENVBUILD_GUEST_NODE": node}
     preload = json.dumps(str(Path(__file__).with_name("guest_version.cjs")), ensure_ascii=False)
     environment["NODE_OPTIONS"] = f"{environment.get('NODE_OPTIONS', '')} --require {preload}"
     if authorities := environment.get("SSL_CERT_FILE"):

@@ -7,8 +7,7 @@ A tree is that file's `packages` object. Its keys, called places here, are folde
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from envbuild_builder.ecosystems.npm.names import is_npm_name
-from envbuild_builder.ecosystems.npm.project import KINDS
+from envbuild_builder.ecosystems.npm.names import KINDS, is_npm_name
 from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core.errors import InputError
 from envbuild_core.net.endpoints import redact
@@ -101,17 +100,17 @@ def _in_a_bundle(tree: Tree, place: str) -> bool:
 
 
 def _check_entry(place: str, entry: Entry, addresses: set[str], what: str) -> None:
-    """Raise `InputError` unless an entry can be pinned, and placed safely in the image's one node_modules."""
+    """Raise `InputError` unless an entry can be pinned, and placed safely in the project's folder."""
     name, resolved = name_at(place, entry), str(entry.get("resolved", ""))
     version = str(entry.get("version", ""))
     owner, *folders = f"/{place}".split("/node_modules/")
-    if owner:
-        problem = f"{what}: the workspace {owner[1:]} has its own version of {name}, and an image has one node_modules"
-        raise InputError(problem, hint="give the workspaces one version of it, and run `npm dedupe`")
-    if not all(map(is_npm_name, [name, *folders])):
+    if owner and not is_relative_path(owner[1:]):
+        problem = f"{what}: {name} belongs in {owner[1:]}, which is outside the project"
+        raise InputError(problem, hint="move that folder into the project, and run `npm install`")
+    if not folders or not all(map(is_npm_name, [name, *folders])):
         raise InputError(f"{what}: {place!r} is not the place of a package")
     if entry.get("link"):
-        if not is_relative_path(resolved):
+        if resolved not in ("", ".") and not is_relative_path(resolved):
             raise InputError(f"{what}: {name} is a link to {resolved!r}, which is outside the project")
     elif resolved in addresses or not (resolved or "https://").startswith(("https://", "http://")):
         problem = f"{what}: {name} comes from {redact(resolved)}, and only packages in a registry can be pinned"

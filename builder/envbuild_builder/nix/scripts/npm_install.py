@@ -76,15 +76,17 @@ def link(file: Path, command: Path) -> None:
 class NpmInstaller:
     """Installs packages under the folder `root`. A `target` is a package's absolute path in the image."""
 
-    def __init__(self, root: Path, node_modules: str, global_node_modules: str) -> None:
+    def __init__(self, root: Path, node_modules: str, global_node_modules: str, workspace: str) -> None:
         self._root = root
         self._node_modules = node_modules
         self._global_node_modules = global_node_modules
+        self._workspace = workspace
 
     def locate(self, target: str) -> Path:
         """Return where `target` is under the root. Raise `ValueError` unless it is inside a node_modules folder."""
         allowed = (f"{self._node_modules}/", f"{self._global_node_modules}/")
-        if posixpath.normpath(target) != target or not target.startswith(allowed):
+        in_project = target.startswith(f"{self._workspace}/") and "/node_modules/" in target
+        if posixpath.normpath(target) != target or not (in_project or target.startswith(allowed)):
             raise ValueError(f"{target!r} is not a path inside node_modules")
         return self._root / target[1:]
 
@@ -113,7 +115,8 @@ def main(attributes: Path, root: Path) -> None:
     Aliases are installed last, so that a command belongs to the package that is installed under its own name.
     """
     step = json.loads(attributes.read_bytes())
-    installer = NpmInstaller(root, step["guest"]["nodeModules"], step["guest"]["globalNodeModules"])
+    guest = step["guest"]
+    installer = NpmInstaller(root, guest["nodeModules"], guest["globalNodeModules"], guest["workspace"])
     order = []
     for package in step["packages"]:
         for target in package["targets"]:
@@ -127,6 +130,8 @@ def main(attributes: Path, root: Path) -> None:
         with installing(target):
             path = installer.locate(target)
             path.parent.mkdir(parents=True, exist_ok=True)
+            if path.parent.name == ".bin":  # A member's command takes the place of a package's.
+                path.unlink(missing_ok=True)
             path.symlink_to(destination)
 
 

@@ -1,0 +1,26 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Installs a project's packages, offline, in a copy of the root, and makes a layer of them and of the package manager.
+# Whatever else the manager and the allowed install scripts change is discarded.
+#
+# Inputs:
+#   layers      the root to run in: Debian, and conda's environment if Node comes from there
+#   manifests   a list with the folder of the files that the manager needs, or an empty list for npm
+#   nodePrefix  the folder that holds Node's headers in `include`
+#   install (npm_install.py), interpreter, and the `packages` and `links` that npm_install.py reads
+#   installer (the folder npm_project), and the `project`, `offered` and `scripted` that its main.py reads
+unpack root "${layers[@]}"
+python "$install" "$attributes" root
+for folder in "${manifests[@]}"; do
+    cp -rT "$folder" "root${guest[workspace]}"
+    chmod -R u+w "root${guest[workspace]}"
+done
+
+enter_options=(
+    --ro-bind "$attributes" /run/npm/attributes.json --ro-bind "$installer" /run/npm/installer
+    --ro-bind "${installer%/*}" /run/npm/store
+    --setenv npm_config_nodedir "$nodePrefix" --setenv JOBS "$cores" --setenv PYTHONDONTWRITEBYTECODE 1
+)
+enter root "${guest[systemPython]}" -S /run/npm/installer/main.py /run/npm/attributes.json /run/npm/store /var/tmp/layer
+
+# Which files a manager hard-links to each other depends on the order in which its threads finish.
+TAR_OPTIONS=--hard-dereference pack root/var/tmp/layer >"$out"
