@@ -49,7 +49,7 @@ def test_a_package_lock_keeps_its_pins_and_the_specs_packages_go_beside_them(pro
     registry.add("tool", "1.0.0", dependencies={"leaf": "^2.5"})
     project.resolve("npm")
     tool = {"/node_modules/tool": "tool@1.0.0", "/node_modules/tool/node_modules/leaf": "leaf@2.5.0"}
-    assert places(project) == LAID_OUT | tool
+    assert places(project) == {f"/workspace{place}": package for place, package in LAID_OUT.items()} | tool
 
 
 def test_pins_are_kept_until_they_are_named(project, registry):
@@ -57,6 +57,14 @@ def test_pins_are_kept_until_they_are_named(project, registry):
     registry.add("leaf", "2.5.0")
     assert project.write('[npm]\npackages = ["leaf@2", "for-linux"]').resolve("npm")["leaf"] == "2.0.0"
     assert project.resolve("npm", upgrade=["leaf"])["leaf"] == "2.5.0"
+
+
+def test_a_projects_pins_are_kept_when_its_manifest_grows(project, registry):
+    spec = '[npm]\nfrom = "package.json"'
+    project.write(spec, {"package.json": '{"dependencies": {"leaf": "2"}}'}).resolve("npm")
+    registry.add("leaf", "2.5.0")
+    project.write(spec, {"package.json": '{"dependencies": {"leaf": "2", "for-linux": "1"}}'}).resolve("npm")
+    assert places(project)["/workspace/node_modules/leaf"] == "leaf@2.0.0"
 
 
 def test_no_script_runs_and_the_projects_npmrc_is_not_obeyed(project, registry, tmp_path):

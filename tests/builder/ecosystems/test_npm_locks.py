@@ -29,13 +29,13 @@ def entry(registry, name, version, **more):
 
 
 def lock(project, packages, root=None, version=3, spec=SPEC):
-    """Resolve a lock with `packages` below node_modules, and return what is at each place, except npm itself."""
+    """Resolve a lock with `packages` below node_modules, and return what is at each place there, except npm itself."""
     top = {name: "*" for name, each in packages.items() if "/node_modules/" not in name and not each.get("optional")}
     tree = {"": {"dependencies": top, **(root or {})}} | {f"node_modules/{k}": v for k, v in packages.items()}
     project.write(spec, {"package-lock.json": json.dumps({"lockfileVersion": version, "packages": tree})})
     project.resolve("npm")
     found = {target: f"{each.name}@{each.version}" for each in project.section.artifacts for target in each.targets}
-    return {target.removeprefix("/node_modules/"): text for target, text in found.items() if text[:4] != "npm@"}
+    return {target.removeprefix("/workspace/node_modules/"): text for target, text in found.items() if text[:4] != "npm@"}
 
 
 def publish_tool(registry, version, wanted=None, **linux):
@@ -140,9 +140,10 @@ def test_engines_that_exclude_the_images_node_are_named_and_do_not_make_the_lock
     packages = {name: entry(registry, name, "1.0.0") for name in ("new", "fits", "old")}
     lock(project, packages, {"engines": {"node": ">=22"}})
     inputs = project.section.inputs
+    way_out = '; write node = "22" under [npm] to get one that fits'
     assert warnings(caplog) == [
-        f"{project.folder}/package-lock.json asks for Node >=22 in `engines`, and the image has 20.19.2",
-        "the image's Node 20.19.2 is outside the `engines` of 1 npm package: new 1.0.0 (Node ^22 || >=24)",
+        f"{project.folder}/package-lock.json asks for Node >=22 in `engines`, and the image has 20.19.2{way_out}",
+        f"the image's Node 20.19.2 is outside the `engines` of 1 npm package: new 1.0.0 (Node ^22 || >=24){way_out}",
     ]
     caplog.clear()
     lock(project, packages, {"engines": {"node": "20.x"}})

@@ -83,7 +83,10 @@ def _archived_manifest(index: TreeIndex, path: str) -> dict[str, Any]:
     try:
         with index.tree.open(path) as file, zipfile.ZipFile(file) as archive:
             member = next(filter(_IN_ARCHIVE.fullmatch, archive.namelist()), None)
-            if member is None or archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            if member is None or archive.getinfo(member).compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
                 return {}
             with archive.open(member) as content:
                 return _manifest(content.read(limits.MAX_PACKAGE_METADATA_BYTES).decode("utf-8-sig", "replace"))

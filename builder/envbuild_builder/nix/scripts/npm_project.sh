@@ -15,12 +15,14 @@ for folder in "${manifests[@]}"; do
     chmod -R u+w "root${guest[workspace]}"
 done
 
+# The installer's modules import each other by the names that they have in envbuild.
+package=envbuild_builder.nix.scripts.npm_project
 enter_options=(
-    --ro-bind "$attributes" /run/npm/attributes.json --ro-bind "$installer" /run/npm/installer
-    --ro-bind "${installer%/*}" /run/npm/store
+    --ro-bind "$attributes" /run/npm/attributes.json --ro-bind "$installer" "/run/npm/${package//.//}"
+    --ro-bind "${installer%/*}" /run/npm/store --chdir /run/npm
     --setenv npm_config_nodedir "$nodePrefix" --setenv JOBS "$cores" --setenv PYTHONDONTWRITEBYTECODE 1
 )
-enter root "${guest[systemPython]}" -S /run/npm/installer/main.py /run/npm/attributes.json /run/npm/store /var/tmp/layer
+enter root "${guest[systemPython]}" -S -m "$package.main" /run/npm/attributes.json /run/npm/store /var/tmp/layer
 
 # Which files a manager hard-links to each other depends on the order in which its threads finish.
 TAR_OPTIONS=--hard-dereference pack root/var/tmp/layer >"$out"

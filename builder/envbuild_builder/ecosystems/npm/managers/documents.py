@@ -36,7 +36,9 @@ def parse_yaml(text: str, path: Path, hint: str) -> dict[str, Any]:
         document = yaml.load(text, _loader())
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{path} is not valid YAML: {_conflict(text) or f'{line}{error.problem}'}", hint=hint) from None
+        raise InputError(
+            f"{path} is not valid YAML: {_conflict(text) or f'{line}{error.problem}'}", hint=hint
+        ) from None
     except (yaml.YAMLError, ValueError):
         raise InputError(f"{path} is not valid YAML: it has a control character or a bad value", hint=hint) from None
     if not isinstance(document, dict | None):

@@ -24,6 +24,8 @@ class LockedNode:
     """A hash that only the manager can check, which it does in the build."""
     platform: Mapping[str, Any] | None = field(default_factory=dict)
     """The `os`, `cpu` and `libc` that the manager goes by, or None if it reads them from the tarball."""
+    is_always_fetched: bool = False
+    """Whether the manager downloads it even for another platform."""
     node: str = ""
     """The range of Node's versions outside which the manager skips the package."""
     needs: tuple[str, ...] = ()

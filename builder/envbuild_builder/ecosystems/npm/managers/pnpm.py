@@ -13,12 +13,40 @@ from envbuild_builder.ecosystems.npm.names import INSTALLED_KINDS
 _WORKSPACE_FILE = "pnpm-workspace.yaml"
 _WRITTEN_BY = {"5.4": "7", "6.0": "8", "6.1": "8", "9.0": "10"}
 _SETTINGS = frozenset(
-    """packages catalog catalogs overrides packageExtensions patchedDependencies ignoredOptionalDependencies
-    allowUnusedPatches allowNonAppliedPatches ignorePatchFailures ignoreCompatibilityDb
-    autoInstallPeers dedupePeers dedupePeerDependents dedupeDirectDeps dedupeInjectedDeps resolvePeersFromWorkspaceRoot
-    excludeLinksFromLockfile peersSuffixMaxLength injectWorkspacePackages linkWorkspacePackages preferWorkspacePackages
-    nodeLinker hoist hoistPattern publicHoistPattern shamefullyHoist hoistWorkspacePackages hoistingLimits
-    virtualStoreDirMaxLength extendNodePath preferSymlinkedExecutables""".split()
+    [
+        "packages",
+        "catalog",
+        "catalogs",
+        "overrides",
+        "packageExtensions",
+        "patchedDependencies",
+        "ignoredOptionalDependencies",
+        "allowUnusedPatches",
+        "allowNonAppliedPatches",
+        "ignorePatchFailures",
+        "ignoreCompatibilityDb",
+        "autoInstallPeers",
+        "dedupePeers",
+        "dedupePeerDependents",
+        "dedupeDirectDeps",
+        "dedupeInjectedDeps",
+        "resolvePeersFromWorkspaceRoot",
+        "excludeLinksFromLockfile",
+        "peersSuffixMaxLength",
+        "injectWorkspacePackages",
+        "linkWorkspacePackages",
+        "preferWorkspacePackages",
+        "nodeLinker",
+        "hoist",
+        "hoistPattern",
+        "publicHoistPattern",
+        "shamefullyHoist",
+        "hoistWorkspacePackages",
+        "hoistingLimits",
+        "virtualStoreDirMaxLength",
+        "extendNodePath",
+        "preferSymlinkedExecutables",
+    ]
 )
 """The settings that decide what is installed and where. They may be in the workspace's file, package.json or .npmrc."""
 _LEFT_OUT = ("configDependencies", "supportedArchitectures", "virtualStoreDir", "modulesDir", "useNodeVersion")

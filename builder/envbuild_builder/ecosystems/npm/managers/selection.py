@@ -34,7 +34,7 @@ def select(reader: ManagerReader, graph: LockedGraph, tarballs: Tarballs, node_v
     for key, node in graph.nodes.items():
         if (node.name or node.version) and not (is_npm_name(node.name) and _VERSION.fullmatch(node.version)):
             raise reader.damaged(f"{key} has no valid name and version")
-        if node.version and _may_suit(node):
+        if node.version and (node.is_always_fetched or _may_suit(node)):
             requests[key] = TarballRequest(node.name, node.version, node.integrity, node.checksum)
     found = tarballs.get_all(requests.values())
     offered = {key: found[request] for key, request in requests.items()}
@@ -59,7 +59,7 @@ def _reached(graph: LockedGraph, offered: Mapping[str, Tarball], node_version: s
     while pending:
         key = pending.pop()
         node = graph.nodes[key]
-        suits = key in offered if node.version else _may_suit(node)
+        suits = _may_suit(node) and (key in offered or not node.version)
         if key not in reached and suits and (not node.node or satisfies(node_version, node.node)):
             reached.add(key)
             pending += node.needs

@@ -1,9 +1,7 @@
 """Choosing the version of a project's package manager, and pinning the packages in which its makers publish it."""
 
-import base64
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 from envbuild_builder.ecosystems.npm.managers.model import ManagerReader
 from envbuild_builder.ecosystems.npm.managers.wanted import wanted_by

@@ -42,7 +42,8 @@ def find_members(root: Path, patterns: Iterable[str]) -> list[str]:
 
 def _without_braces(patterns: Iterable[str], root: Path) -> list[str]:
     """Replace each pattern such as `{apps,libs}/*` with one for each alternative."""
-    pending, plain = list(patterns), []
+    pending = list(patterns)
+    plain: list[str] = []
     while pending:
         if len(pending) + len(plain) > limits.MAX_JS_PROJECT_FILES:
             raise InputError(f"the workspace in {root} has more than {limits.MAX_JS_PROJECT_FILES:,} patterns")

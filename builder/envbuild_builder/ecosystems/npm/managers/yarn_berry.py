@@ -6,6 +6,7 @@ Its checksums are of the zip files that Yarn makes, and not of the registry's ta
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,14 +17,30 @@ from envbuild_builder.ecosystems.npm.names import INSTALLED_KINDS, split_specifi
 _SETTINGS_FILE = ".yarnrc.yml"
 _WRITTEN_BY = {4: "2", 5: "3.1", 6: "3", 7: "4.0", 8: ">=4 <4.14", 9: "4.14", 10: "4"}
 _SETTINGS = frozenset(
-    """nodeLinker nmHoistingLimits nmSelfReferences pnpMode pnpFallbackMode pnpEnableEsmLoader pnpEnableInlining
-    pnpIgnorePatterns pnpShebang packageExtensions compressionLevel enableTransparentWorkspaces defaultProtocol
-    catalog catalogs""".split()
+    [
+        "nodeLinker",
+        "nmHoistingLimits",
+        "nmSelfReferences",
+        "pnpMode",
+        "pnpFallbackMode",
+        "pnpEnableEsmLoader",
+        "pnpEnableInlining",
+        "pnpIgnorePatterns",
+        "pnpShebang",
+        "packageExtensions",
+        "compressionLevel",
+        "enableTransparentWorkspaces",
+        "defaultProtocol",
+        "catalog",
+        "catalogs",
+    ]
 )
 """The settings that decide what is installed and where."""
 _LEFT_OUT = ("supportedArchitectures", "pnpUnpluggedFolder", "virtualFolder")
 _COMMAND_PLUGINS = re.compile(r"plugin-(interactive-tools|workspace-tools|version|typescript|constraints|stage)\b")
 _ADDRESS = re.compile(r"(::|%3A%3A)__archiveUrl(=|%3D)[^\"#&\s]*")
+_ROOT_BY_RANGE = re.compile(r'^".*(, [^ ]+@workspace:\.":$|@workspace:\., )', re.MULTILINE)
+"""The project's own entry, if a package depends on the project with a range that its version must be in."""
 _LOCAL = ("workspace:", "link:", "portal:", "file:")
 
 
@@ -40,6 +57,8 @@ class YarnBerryReader(ManagerReader):
         files, path = self.files, self.files.root / _SETTINGS_FILE
         files.put(self.lock.name, _ADDRESS.sub("", self.text))
         files.add_workspace(nested=True)
+        if _ROOT_BY_RANGE.search(self.text):
+            files.put_json("package.json", files.installing_part(".") | {"version": files.members["."].get("version")})
         self._settings = settings = parse_yaml(files.text(_SETTINGS_FILE), path, "correct the file")
         files.add_local(".", [settings.get("catalog"), settings.get("catalogs")])
         followed = {key: value for key, value in settings.items() if key in _SETTINGS}
@@ -74,6 +93,8 @@ class YarnBerryReader(ManagerReader):
             self._by_name[split_specifier(descriptor)[0]].add(key)
         self._by_resolution = {_ADDRESS.sub("", str(entry.get("resolution"))): key for key, entry in entries.items()}
         nodes = {key: self._node(key, entry) for key, entry in entries.items()}
+        for source in filter(None, map(self._patch_source, self._by_resolution)):
+            nodes[source] = replace(nodes[source], is_always_fetched=True)
         members = {split_specifier(text)[1]: key for text, key in self._by_resolution.items()}
         for folder, manifest in self.files.members.items():
             self._check_fresh(folder, manifest, entries.get(members.get(f"workspace:{folder}", "")))
@@ -93,11 +114,16 @@ class YarnBerryReader(ManagerReader):
             version, checksum = reference.removeprefix("npm:"), str(entry.get("checksum", ""))
             return LockedNode(name, version, checksum=checksum, platform=platform, needs=needs)
         if reference.startswith("patch:"):
-            source = self._by_resolution.get(unquote(reference.removeprefix("patch:").partition("#")[0]))
+            source = self._patch_source(resolution)
             return LockedNode(platform=platform, needs=(*needs, source) if source else needs)
         if reference.startswith(_LOCAL):
             return LockedNode(platform=platform, needs=needs)
         raise self.not_in_registry(resolution)
+
+    def _patch_source(self, resolution: str) -> str | None:
+        """Return the key of the entry that a patched package is made from, or None for any other package."""
+        protocol, _, rest = split_specifier(resolution)[1].partition(":")
+        return self._by_resolution.get(unquote(rest.partition("#")[0])) if protocol == "patch" else None
 
     def _find(self, name: str, specifier: str) -> list[str]:
         """Return the entry for a dependency, if it can be told.

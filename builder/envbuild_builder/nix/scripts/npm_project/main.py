@@ -12,10 +12,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from npm_lifecycle import run_install_scripts
-from npm_links import add_command, link_from_top
-from npm_managers import MANAGERS, Installation
-from npm_registry import serving
+from envbuild_builder.nix.scripts.npm_project.lifecycle import run_install_scripts
+from envbuild_builder.nix.scripts.npm_project.links import add_command, link_from_top
+from envbuild_builder.nix.scripts.npm_project.managers import MANAGERS, Installation
+from envbuild_builder.nix.scripts.npm_project.registry import serving
 
 PLUG_N_PLAY = (".pnp.cjs", ".pnp.js", ".pnp.loader.mjs", ".pnp.data.json", ".yarn/unplugged")
 """What Yarn writes instead of node_modules, beside the archives in its cache."""
@@ -63,7 +63,9 @@ def main(attributes: Path, store: Path, layer: Path) -> None:
         manager.tidy()
         extras = manager.kept()
     if scripted:
-        run_install_scripts([top] if project["manager"] == "yarn-berry" else [top, *module_folders(workspace)], scripted)
+        # Yarn 2 and later have run the scripts of the project's packages themselves.
+        of_project = [] if project["manager"] == "yarn-berry" else list(module_folders(workspace))
+        run_install_scripts([top, *of_project], scripted)
     for path in [*(folder / name for name in PLUG_N_PLAY), *extras]:
         keep(path, layer)
     link_from_top(top, folder / "node_modules", commands)

@@ -9,7 +9,10 @@ from email.utils import formatdate
 from pathlib import Path
 from typing import NamedTuple
 
-from npm_lifecycle import ADVICE
+from envbuild_builder.nix.scripts.npm_project.lifecycle import ADVICE
+
+UNORDERED_LISTS = ("pendingBuilds", "skipped", "ignoredBuilds")
+"""The lists in pnpm's record whose order depends on which download finished first."""
 
 
 class Installation(NamedTuple):
@@ -118,11 +121,11 @@ class Pnpm(PackageManager):
         if text.startswith("{"):
             values = json.loads(text) | {"prunedAt": time}
             values.pop("registries", None)
-            values |= {key: sorted(values[key]) for key in ("pendingBuilds", "skipped", "ignoredBuilds") if key in values}
+            values |= {key: sorted(values[key]) for key in UNORDERED_LISTS if key in values}
             text = json.dumps(values, indent=2, sort_keys=True)
         else:
             text = re.sub(r"(?m)^registries:\n(  .*\n)*", "", re.sub(r"(?m)^prunedAt: .*", f"prunedAt: {time}", text))
-            lists = r"(?m)^((?:pendingBuilds|skipped|ignoredBuilds):\n)((?:  - .*\n(?:    .*\n)*)+)"
+            lists = rf"(?m)^((?:{'|'.join(UNORDERED_LISTS)}):\n)((?:  - .*\n(?:    .*\n)*)+)"
             text = re.sub(lists, lambda found: found[1] + "".join(sorted(re.split(r"(?m)^(?=  - )", found[2]))), text)
         record.write_text(text)
 
