@@ -5,6 +5,8 @@ The locks here are written by hand. tests/lab/test_javascript_managers.py has th
 
 import json
 import logging
+import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +16,8 @@ from envbuild_builder.ecosystems.npm.managers.workspaces import find_members
 from envbuild_builder.ecosystems.protocol import LockRequest
 from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.lock.file import input_digests
+from envbuild_builder.specfile.loading import load_spec
+from envbuild_core.digests import canonical_json, digest_bytes
 
 NPM = ECOSYSTEMS["npm"]
 ELSEWHERE = "https://packages.example"
@@ -336,6 +340,31 @@ def test_the_patterns_of_a_workspace(project):
     project.write("", {f"{folder}/package.json": "{}" for folder in folders})
     assert find_members(project.folder, ["{apps,libs}/**", "!**/test"]) == ["apps/a", "libs/b", "libs/b/c"]
     assert find_members(project.folder, ["./libs/*/", "other", "absent/*"]) == ["libs/b", "other"]
+
+
+def test_an_export_of_the_sources_has_the_settings_without_their_logins(write, tmp_path):
+    files = {".yarnrc.yml": "nodeLinker: pnp\nnpmScopes:\n  team:\n    npmAuthToken: SECRET\n"}
+    project = write("yarn-berry", files=files)
+    exported = shutil.copytree(project.folder, tmp_path / "exported")
+    NPM.export_store(project.spec, None, exported / "envbuild.downloads", project.home)
+    assert "SECRET" not in (exported / ".yarnrc.yml").read_text()
+    assert input_digests(load_spec(exported / "envbuild.toml")) == input_digests(project.spec)
+
+
+@pytest.mark.slow
+def test_a_released_lock_still_fits_and_the_next_lock_moves_its_pins_to_the_workspace(project, registry):
+    project.write('[npm]\nfrom = "package.json"', {"package.json": '{"dependencies": {"leaf": "1"}}'})
+    released = {"node": "20.19.2", "allow_scripts": [], "manifest": {"dependencies": {"leaf": "1"}}}
+    inputs = digest_bytes(canonical_json(released | {"tree": {}, "packages": {}}))
+    assert digest_bytes(canonical_json(NPM.earlier_inputs(project.spec).value)) == inputs
+    assert input_digests(project.spec)["npm"] != inputs
+
+    project.resolve("npm")
+    leaf = replace(project.artifact("leaf"), targets=("/node_modules/leaf",))
+    project.section = replace(project.section, artifacts=(leaf,), project=None, inputs=inputs)
+    registry.add("leaf", "1.5.0")
+    assert project.resolve("npm")["leaf"] == "1.0.0"
+    assert project.artifact("leaf").targets == ("/workspace/node_modules/leaf",)
 
 
 def test_an_npm_workspace_in_a_subfolder_keeps_its_layout_and_its_npm(project):

@@ -35,7 +35,8 @@ def lock(project, packages, root=None, version=3, spec=SPEC):
     project.write(spec, {"package-lock.json": json.dumps({"lockfileVersion": version, "packages": tree})})
     project.resolve("npm")
     found = {target: f"{each.name}@{each.version}" for each in project.section.artifacts for target in each.targets}
-    return {target.removeprefix("/workspace/node_modules/"): text for target, text in found.items() if text[:4] != "npm@"}
+    modules = "/workspace/node_modules/"
+    return {target.removeprefix(modules): text for target, text in found.items() if text[:4] != "npm@"}
 
 
 def publish_tool(registry, version, wanted=None, **linux):

@@ -1,5 +1,6 @@
 """The `[npm]` table of a spec, and npm's implementation of the ecosystem protocol."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from envbuild_builder.spec.local_files import files_present
 from envbuild_builder.spec.model import Placements, Spec
 from envbuild_builder.spec.values import local_path, one_line, sorted_set
 from envbuild_core.errors import InputError
+from envbuild_core.home import Home
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
@@ -131,6 +133,13 @@ class NpmEcosystem(Ecosystem[NpmOptions | None, NpmSection]):
         folder = Path(tempfile.mkdtemp(dir=nix.scratch))
         managed.files.write(folder)
         return StorePreparation({"npmProject": str(folder)})
+
+    def export_store(self, spec: Spec, section: NpmSection, downloads: Path, home: Home) -> None:
+        """Remove the logins from the exported copies of the manager's settings, which the build does not use."""
+        options = self.options(spec)
+        if options and (managed := options.project(spec).managed):
+            for source, text in managed.files.without_logins():
+                (downloads.parent / os.path.relpath(source, spec.folder)).write_text(text, encoding="utf-8")
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the project's lock if it has one, and else its package.json."""

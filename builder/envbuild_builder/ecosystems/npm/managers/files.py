@@ -22,8 +22,11 @@ from envbuild_core.errors import InputError
 from envbuild_core.text import printable, read_bytes, read_text
 
 _TABLES = (*KINDS, "peerDependenciesMeta", "dependenciesMeta", "resolutions", "overrides", "patchedDependencies")
-_OTHER_KEYS = ("name", "private", "type", "bin", "workspaces", "installConfig", "catalog", "catalogs")
+_CATALOGS = ("catalog", "catalogs")
+_OTHER_KEYS = (*_CATALOGS, "name", "private", "type", "bin", "workspaces", "installConfig", "trustedDependencies")
 _PUBLISHING_KEYS = ("directory", "linkDirectory")
+_WITH_LOGINS = (".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
+_LOGIN = re.compile(r"_auth|_password|npmAuth|\b(token|password)\s*=|://[^/\s]*@")
 _NOT_COPIED = re.compile(r"node_modules|\.git|\.npmrc|\.yarnrc(\.yml)?|\.env(\..*)?|\.DS_Store")
 
 
@@ -87,7 +90,7 @@ class ManagerFiles:
 
         Without `patterns`, the members are those in the project's `workspaces`. With `nested`, a member may have some.
         """
-        pending = ["."] + find_members(self.root, patterns or ())
+        pending = [".", *find_members(self.root, patterns or ())]
         while pending:
             folder = pending.pop()
             if folder in self.members:
@@ -99,7 +102,7 @@ class ManagerFiles:
         for folder in self.members:
             self._add_manifest(folder)
         for folder, manifest in self.members.items():
-            self.add_local(folder, [manifest.get(key) for key in (*_TABLES, "catalog", "catalogs")])
+            self.add_local(folder, [manifest.get(key) for key in (*_TABLES, *_CATALOGS)])
 
     def add_local(self, folder: str, specifiers: object) -> None:
         """Add what the `file:`, `link:`, `portal:` and `patch:` specifiers anywhere in a JSON value name."""
@@ -130,6 +133,12 @@ class ManagerFiles:
                 problem = f"the manifests in {self.root} name {printable(path)} as both a file and a folder"
                 raise InputError(problem, hint="correct their `bin`") from None
             file.chmod(0o755 if executable else 0o644)
+
+    def without_logins(self) -> Iterator[tuple[Path, str]]:
+        """Yield each file of settings that was read, with its text less the lines that hold a token or a password."""
+        for source in sorted(self.sources):
+            if source.name in _WITH_LOGINS:
+                yield source, "\n".join(line for line in read_text(source).split("\n") if not _LOGIN.search(line))
 
     def installing_part(self, folder: str) -> dict[str, Any]:
         """Return the keys of a folder's package.json that decide what is installed."""

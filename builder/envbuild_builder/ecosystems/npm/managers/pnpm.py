@@ -25,6 +25,8 @@ _SETTINGS = frozenset(
         "allowNonAppliedPatches",
         "ignorePatchFailures",
         "ignoreCompatibilityDb",
+        "onlyBuiltDependencies",
+        "neverBuiltDependencies",
         "autoInstallPeers",
         "dedupePeers",
         "dedupePeerDependents",
