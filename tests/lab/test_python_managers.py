@@ -1,7 +1,8 @@
-"""envbuild locks the files that Poetry, PDM, Pipenv and uv install.
+"""envbuild locks the files that Poetry, PDM, Pipenv and uv install, and a guest has the packages that they install.
 
-Each tool is installed at a pinned version from the user's own index. It then locks and installs a small project against
-indexes on loopback, with none of the user's configuration.
+Each tool is installed at a pinned version from the user's own index. It then locks and installs a small project, with
+none of the user's configuration. The projects whose locks are compared use indexes on loopback. Those that run in a
+guest need real backends, so they use the tool's default index.
 """
 
 import json
@@ -14,6 +15,7 @@ from importlib.metadata import distributions
 
 import pytest
 from packaging.utils import canonicalize_name
+from support.commands import envbuild
 from support.samples.images import write_tree
 from support.samples.packages import BACKEND, source_files, wheel
 from support.servers.mirrors import PythonIndex
@@ -205,13 +207,19 @@ def with_extras(data, folder):
     return (folder / "full.whl").read_bytes()
 
 
-def run(program, arguments, project, venv, index):
+def run(program, arguments, project, venv, index=None):
     """Run a tool on a new virtual environment, with no configuration but the project's and no check for updates."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--clear", venv], check=True)
     environment = {"PATH": f"{venv}/bin:/usr/bin:/bin", "HOME": str(venv.parent / "user"), "VIRTUAL_ENV": str(venv)}
-    environment |= {"PDM_CHECK_UPDATE": "false", "PDM_IGNORE_SAVED_PYTHON": "1", "PDM_PYPI_URL": index.url}
+    environment |= {"PDM_CHECK_UPDATE": "false", "PDM_IGNORE_SAVED_PYTHON": "1"}
     environment |= {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "VIRTUALENV_NO_PERIODIC_UPDATE": "1"}
-    environment |= {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_INDEX_URL": index.url}
+    environment |= {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    if index:
+        environment |= {"PDM_PYPI_URL": index.url, "PIP_INDEX_URL": index.url}
+    else:
+        environment |= {
+            name: value for name, value in os.environ.items() if re.search("CERT|CA_BUNDLE|(?i:_proxy)", name)
+        }
     environment |= {
         "UV_PYTHON_DOWNLOADS": "never",
         "GIT_ALLOW_PROTOCOL": "http:file",
@@ -273,6 +281,103 @@ def test_what_is_locked_is_what_the_tool_installs(tool, places, tmp_path, home, 
         (project / name).write_text(text.replace("native", "novel"))
         with pytest.raises(InputError, match=f"{lock} is out of date with {name}: it lacks novel"):
             locked(project, lock, "", home)
+
+
+BACKENDS = {
+    "flit_core.buildapi": "flit-core",
+    "hatchling.build": "hatchling",
+    "pdm.backend": "pdm-backend",
+    "poetry.core.masonry.api": "poetry-core",
+    "uv_build": "uv-build",
+}
+
+
+def packaged(name, backend, more=""):
+    """Return the files of a package that has a command of its own name."""
+    return {
+        "pyproject.toml": f"""
+            [build-system]
+            requires = ["{BACKENDS[backend]}"]
+            build-backend = "{backend}"
+            [project]
+            name = "{name}"
+            description = ""
+            version = "1.2"
+            requires-python = ">=3.11,<4"
+            scripts = {{ {name} = "{name}:main" }}
+            {more}
+        """,
+        f"src/{name}/__init__.py": "def main(): print(__file__)",
+    }
+
+
+# Hatchling needs a newer `packaging` than this.
+NEEDS = 'dependencies = ["packaging<24", {}]\n'
+TESTS = '[dependency-groups]\ndev = ["pytest"]\n'
+# For each manager: the tool, its commands, the project's backend and tables, and more files.
+PROJECTS = {
+    "uv": (
+        "uv",
+        ["sync --active"],
+        "hatchling.build",
+        NEEDS.format('"member"') + TESTS + '[tool.uv]\nworkspace.members = ["member"]\nsources.member.workspace = true',
+        {},
+    ),
+    "poetry": (
+        "poetry==2.5.1",
+        ["install"],
+        "poetry.core.masonry.api",
+        NEEDS.format('"member"') + TESTS + '[tool.poetry.dependencies]\nmember = { path = "member", develop = true }',
+        {},
+    ),
+    "pdm": (
+        PDM_TOOL,
+        ["install"],
+        "pdm.backend",
+        NEEDS.format('"member @ file:///${PROJECT_ROOT}/member"') + TESTS + "[tool.pdm]\ndistribution = true",
+        {},
+    ),
+    "pipenv": (
+        "pipenv==2026.10.3",
+        ["lock", "sync --dev"],
+        "flit_core.buildapi",
+        NEEDS.format(""),
+        {
+            "Pipfile": '[packages]\nmine = { path = ".", editable = true }\n'
+            'member = { path = "./member", editable = true }\n[dev-packages]\npytest = "*"\npackaging = "<24"'
+        },
+    ),
+}
+LISTING = (
+    "import json, importlib.metadata as m; print(json.dumps({d.name.lower(): d.version for d in m.distributions()}))"
+)
+TEST = "import member, mine, sys\ndef test_it(): assert sys.prefix == '/opt/venv'"
+
+
+@pytest.mark.parametrize("manager", PROJECTS)
+def test_a_guest_has_what_the_tool_installs_and_the_tool_works_there(tool, tmp_path, in_workshop, manager):
+    requirement, commands, backend, tables, files = PROJECTS[manager]
+    project = write_tree(
+        tmp_path / f"{manager}-lab", {**packaged("mine", backend, tables), **files, "test_it.py": TEST}
+    )
+    write_tree(project / "member", packaged("member", "uv_build", 'dependencies = ["six==1.16.0"]'))
+    for command in commands:
+        run(tool(requirement), command, project, tmp_path / "venv")
+    expected = json.loads(subprocess.check_output([tmp_path / "venv/bin/python", "-Ic", LISTING]))
+    assert {"mine", "member", "six", "pytest"} <= expected.keys()
+
+    for command in ("init", "lock", "sign"):
+        envbuild(command, cwd=project)
+    script = f"python -Ic '{LISTING}'; mine; member; {manager} run pytest -q -p no:cacheprovider"
+    result = envbuild(
+        "run", "--workspace", ".", "--drift", "--report", tmp_path / "report", "--", "sh", "-ec", script, cwd=project
+    )
+    listing, *commands, _, summary = result.stdout.splitlines()
+    assert {name: version for name, version in json.loads(listing).items() if name != "pip"} == expected
+    assert commands == ["/workspace/src/mine/__init__.py", "/workspace/member/src/member/__init__.py"]
+    assert summary.startswith("1 passed")
+    assert "no package or model changed" in result.stderr
+    assert json.loads((tmp_path / "report").read_text())["changes"] is None
 
 
 def test_ranges_mean_what_they_mean_to_poetry(tool):

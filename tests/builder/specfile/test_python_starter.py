@@ -13,6 +13,7 @@ from envbuild_core.parsing.tables import Table
 
 PROJECT = '[project]\nname = "mine"\ndependencies = ["leaf"]\n'
 POETRY = '[tool.poetry]\nname = "mine"\ndependencies = { python = "^3.9", leaf = "*" }\n'
+BUILT = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 SETUP = "from setuptools import setup\nsetup(name='mine', %s)"
 PYTEST = {"tests/test_it.py": "def test_it(): pass"}
 
@@ -46,7 +47,7 @@ def init(tmp_path):
             {"groups": ["test"]},
         ),
         ({"pyproject.toml": PROJECT + '[tool.pdm.dev-dependencies]\nchecks = ["pytest"]'}, {}),
-        ({"setup.py": SETUP % "extras_require={'testing': ['pytest']}"}, {"extras": ["testing"]}),
+        ({"setup.py": SETUP % "extras_require={'testing': ['pytest']}"}, {"extras": ["testing"], "project": True}),
         (
             {"pyproject.toml": PROJECT, "requirements/test.txt": "pytest"},
             {"from": "requirements/test.txt", "packages": ["."]},
@@ -108,6 +109,25 @@ def test_the_managers_lock_is_taken_with_the_python_that_it_has_wheels_for(init)
     starter, spec = init({"pyproject.toml": POETRY, "poetry.lock": lock, "uv.lock": ""})
     assert spec["python"] == {"version": "3.11", "from": "poetry.lock"}
     assert starter.left_out == ("uv.lock is not used, since `from` under [python] takes one file",)
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        ({"pyproject.toml": PROJECT + BUILT}, "each sandbox installs the project from"),
+        ({"pyproject.toml": POETRY, "src/mine/__init__.py": ""}, "each sandbox installs the project from"),
+        ({"requirements.txt": "./lib", "lib/setup.py": SETUP % ""}, "each sandbox installs 1 local package from"),
+        ({"pyproject.toml": PROJECT}, "not installed, since it has no [build-system]"),
+        ({"pyproject.toml": POETRY}, "not installed, since it has no module called mine"),
+        ({"pyproject.toml": POETRY + "package-mode = false", "mine.py": ""}, "`tool.poetry.package-mode` is false"),
+        ({"pyproject.toml": PROJECT + BUILT + "[tool.uv]\npackage = false"}, "`tool.uv.package` is false"),
+    ],
+)
+def test_the_project_is_installed_if_it_can_be(init, files, note):
+    starter, spec = init(files)
+    assert any(note in each for each in starter.notes)
+    assert spec["python"].get("project", False) == note.startswith("each")
+    assert not starter.left_out
 
 
 def test_compiled_parts_bring_compilers_and_libraries(init):

@@ -10,5 +10,5 @@ Debian's Python or from conda's. Locking has three steps:
    `archives.py` reads a package's metadata without running it.
 3. Pinning. `pinning.py` turns the solution into the section in `entries.py`.
 
-`starter/` proposes the table for `envbuild init`.
+`local/` adds what `project = true` needs. `starter/` proposes the table for `envbuild init`.
 """

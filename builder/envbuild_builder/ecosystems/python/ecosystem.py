@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envbuild_builder.ecosystems.entries import LockSection
-from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal
+from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal, SandboxSetup
 from envbuild_builder.ecosystems.python.entries import PythonSection
 from envbuild_builder.ecosystems.python.interpreter import Interpreter, check_without_conda, choose_interpreter
+from envbuild_builder.ecosystems.python.local.managers import manager_variables
 from envbuild_builder.ecosystems.python.options import (
     DEFAULT_GROUP,
     PYTHON_TABLE,
@@ -17,6 +18,7 @@ from envbuild_builder.ecosystems.python.options import (
 )
 from envbuild_builder.spec.model import Placements, Spec
 from envbuild_builder.spec.releases import Release
+from envbuild_core.guest_layout import PROJECT_INSTALLER
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
@@ -54,6 +56,12 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
     def _version(self, spec: Spec) -> str | None:
         return (self.options(spec) or _NO_TABLE).version
 
+    def sandbox_setup(self, options: PythonOptions | None) -> SandboxSetup:
+        """Have each sandbox install the project, and point its manager at the venv, if the spec asks for that."""
+        if options is None or not options.project:
+            return SandboxSetup()
+        return SandboxSetup(manager_variables(options), (PROJECT_INSTALLER,))
+
     def inputs(self, spec: Spec) -> LockInputs | None:
         """Return the inputs for a lock that has no conda packages."""
         return self.inputs_given(spec, {})
@@ -74,7 +82,7 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         With no `[conda]` table, they are as envbuild 0.1 read them, without the project's indexes and default groups.
         """
         options = self.options(spec)
-        if options is None or self.conda_packages(spec):
+        if options is None or options.project or self.conda_packages(spec):
             return None
         if spec.options["conda"] is not None:
             return self.inputs(spec)
@@ -83,6 +91,7 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
 
     def resolve(self, request: LockRequest[PythonSection]) -> PythonSection:
         """Pin the packages of the venv, and a build environment for each source distribution among them."""
+        from envbuild_builder.ecosystems.python.local.environments import pin_with_project
         from envbuild_builder.ecosystems.python.pinning import pin
 
         spec, options = request.spec, self.options(request.spec) or _NO_TABLE
@@ -90,7 +99,10 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         if interpreter.conda is None:
             check_without_conda(spec, options.version, request.resolved)
         wanted = _read(spec, options, interpreter, earlier_rules=False)
-        return pin(request, wanted, _build_packages(spec, options, interpreter), interpreter)
+        build_packages = _build_packages(spec, options, interpreter)
+        if options.project:
+            return pin_with_project(request, options, wanted, build_packages, interpreter)
+        return pin(request, wanted, build_packages, interpreter)
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the file that best describes the project's dependencies, including those of its tests."""
@@ -141,6 +153,10 @@ def _inputs(spec: Spec, options: PythonOptions, interpreter: Interpreter, *, ear
     if interpreter.conda:
         shared = [item.sha256 for item in interpreter.conda.artifacts] if interpreter.shares_packages else None
         value["conda"] = [interpreter.release.python_full, shared]
+    if options.project:
+        from envbuild_builder.ecosystems.python.local.identity import project_identity
+
+        value["project"] = project_identity(spec, options, wanted)
     # The value must be the same in an export of the sources, so it leaves out what comes from any other file.
     indexes = [index for index in wanted.indexes if index.file in wanted.files]
     if not all(index.is_public for index in indexes):

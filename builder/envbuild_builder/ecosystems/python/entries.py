@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import TYPE_CHECKING
 
-from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockSection
+from envbuild_builder.ecosystems.entries import DIRECT_REGISTRIES, Artifact, LockEntry, LockSection
 
 if TYPE_CHECKING:
     from envbuild_builder.fetch.downloads import Download
@@ -20,7 +20,9 @@ class PythonArtifact(Artifact):
     kind: str
     """`wheel` or `sdist`."""
     install: bool
-    """Whether it goes into the image. If not, it is only a build requirement of a source distribution."""
+    """Whether it goes into the image's own virtual environment."""
+    tool: bool = False
+    """Whether it goes into a build environment of a local package, or into that of the project's manager."""
     commit: str = ""
     """For a package from git, the commit that the file is an archive of."""
     asked: str = ""
@@ -34,8 +36,8 @@ class PythonArtifact(Artifact):
 
     @property
     def installed(self) -> bool:
-        """Whether the package is in the image's virtual environment."""
-        return self.install
+        """Whether the package is in the image. If not, it only builds a source distribution."""
+        return self.install or self.tool
 
     def download(self, fetcher: "Fetcher") -> "Download":
         """Get the file from the user's indexes, or from the address that the project gives for it."""
@@ -61,6 +63,29 @@ class PythonArtifact(Artifact):
         raise MirrorError(index.below(f"{name}/"), f"{filename} is not listed", status=404)
 
 
+class LockedProject(LockEntry):
+    """A local package, which each sandbox installs from its workspace."""
+
+    name: str
+    """Its normalised name, which is empty if only its own code knows it."""
+    folder: str
+    """Its folder, relative to the spec's."""
+    backend: str
+    backend_path: tuple[str, ...] = ()
+    build_requires: tuple[str, ...]
+    """The SHA-256 of each artifact in its build environment."""
+
+
+class LockedManager(LockEntry):
+    """The tool that manages the project, such as Poetry."""
+
+    name: str
+    python: str
+    """The major and minor version of Debian's Python, on which it runs whichever Python the project has."""
+    requires: tuple[str, ...]
+    """The SHA-256 of each artifact in its environment, its own included."""
+
+
 class PythonSection(LockSection):
     """The packages of the virtual environment, and those that build its source distributions."""
 
@@ -73,3 +98,6 @@ class PythonSection(LockSection):
     """Whether the venv and the conda environment see each other's packages."""
     from_conda: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The version of each Python distribution that conda's packages install and the venv can use, by name."""
+    projects: tuple[LockedProject, ...] | None = None
+    """The local packages in the order of installing, or None unless the spec has `project = true`."""
+    manager: LockedManager | None = None

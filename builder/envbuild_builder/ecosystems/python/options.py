@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from envbuild_builder.spec.keys import TableKey, TextKey, TextListKey
+from envbuild_builder.spec.keys import FlagKey, TableKey, TextKey, TextListKey
 from envbuild_builder.spec.releases import RELEASES, Release
 from envbuild_builder.spec.values import local_path, one_line, sorted_set
 from envbuild_core.errors import InputError
@@ -42,10 +42,15 @@ _GROUPS = TextListKey(
 )
 _EXTRAS = TextListKey("extras", "The project's extras to install.", _group_or_extra)
 _BUILD_PACKAGES = TextListKey(
-    "build_packages", "Requirements that are added to the build requirements of every source distribution.", one_line
+    "build_packages",
+    "Requirements that are added to the build requirements of every source distribution and local package.",
+    one_line,
 )
+_PROJECT = FlagKey("project", "Whether each sandbox installs the project and its local packages, editable.")
 PYTHON_TABLE = TableKey(
-    "python", f"A virtual environment at {VENV}.", (_VERSION, _PACKAGES, _FROM, _GROUPS, _EXTRAS, _BUILD_PACKAGES)
+    "python",
+    f"A virtual environment at {VENV}.",
+    (_VERSION, _PACKAGES, _FROM, _GROUPS, _EXTRAS, _PROJECT, _BUILD_PACKAGES),
 )
 
 
@@ -61,6 +66,7 @@ class PythonOptions(NamedTuple):
     build_packages: tuple[str, ...]
     version: str | None = None
     """The version of Python, with or without its patch number, or None if any will do."""
+    project: bool = False
 
 
 def read_python_table(table: Table) -> PythonOptions:
@@ -77,6 +83,7 @@ def read_python_table(table: Table) -> PythonOptions:
         extras=sorted_set(_EXTRAS.read(table)),
         build_packages=_BUILD_PACKAGES.read(table),
         version=_read_version(table),
+        project=_PROJECT.read(table),
     )
 
 

@@ -74,7 +74,8 @@ class _PythonPinner:
         from_conda = {name: str(installed[name].version) for name in sorted(installed)}
         direct = {name: self._direct(name, url) for name, url in self._urls.items()}
         purpose = f"the Python packages for Python {wanted.release.python} on Linux"
-        problem = Problem(purpose, wanted.needs, wanted.constraints, preferred | from_conda, direct, installed)
+        preferred |= from_conda
+        problem = Problem(purpose, wanted.needs, wanted.constraints, preferred, direct, installed, wanted.provided)
         for artifact in self._pin(problem, ()):
             inferred = artifact.kind == "sdist" and not problem.is_settled(artifact.name)
             self._artifacts[artifact.name, artifact.sha256] = replace(artifact, install=True, check_requires=inferred)

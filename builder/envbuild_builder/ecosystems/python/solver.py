@@ -54,6 +54,8 @@ class Problem:
     """The packages that come from a URL, a git repository or a local file, and not from an index."""
     installed: Mapping[str, DistributionFile] = field(default_factory=dict)
     """The packages that the conda environment has. Each takes the place of an index's file of the same version."""
+    provided: frozenset[str] = frozenset()
+    """The packages that are installed by other means, so that another package's need of them is already met."""
 
     def is_settled(self, name: str) -> bool:
         """Return whether the package comes from another tool's lock file, which has chosen its dependencies."""
@@ -182,7 +184,7 @@ class _LoopbackIndex:
         except (MalformedError, InputError):
             # uv also asks about versions that it will not choose. `solve` raises the error if this one is chosen.
             metadata = Metadata(None, None)
-        requires = [self._without_url(text) for text in metadata.requires or ()]
+        requires = [self._without_url(text) for text in metadata.requires or () if not self._is_provided(text)]
         if self._problem.is_settled(name) or candidate.is_from_conda:
             # The other tool has chosen the dependencies itself. Keep only those that an extra would add.
             requires = [text for text in requires if _EXTRA.search(text)]
@@ -193,6 +195,10 @@ class _LoopbackIndex:
         lines += [f"Requires-Dist: {text}" for text in requires]
         # The values are untrusted. Collapsing their white space keeps each on one line, so none can add a field.
         return "".join(" ".join(line.split()) + "\n" for line in lines).encode()
+
+    def _is_provided(self, requirement: str) -> bool:
+        name = re.match(r"\s*([\w.-]+)", requirement)
+        return name is not None and canonicalize_name(name[1]) in self._problem.provided
 
     def _without_url(self, requirement: str) -> str:
         """Rewrite `name @ URL` as a requirement on this index, so that uv never fetches the URL."""

@@ -83,6 +83,10 @@ class Wanted:
     """Messages for the user about what those files ask for and envbuild ignores."""
     indexes: list[ProjectIndex] = field(default_factory=list)
     """The indexes that those files name."""
+    folders: dict[Path, str] = field(default_factory=dict)
+    """The local folders that those files take packages from, each with a clause that says where it is named."""
+    provided: frozenset[str] = frozenset()
+    """The names of the packages that the sandbox installs from the workspace, and that no index may supply."""
     earlier_rules: bool = False
     """Whether to read the files as envbuild 0.1 did, which ignored the tables of uv, Poetry and PDM for the most part.
 

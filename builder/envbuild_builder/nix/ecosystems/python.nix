@@ -1,7 +1,8 @@
 # The virtual environment. Each wheel is a layer of its own, so changing one pin rebuilds only that layer.
-{ lib, lock, step, download, debian, ecosystems, ... }:
+parts@{ lib, lock, step, download, debian, ecosystems, ... }:
 let
   inherit (lock.python) artifacts;
+  inherit (lib.layout) guest;
   inherit (ecosystems) conda;
   installed = builtins.filter (artifact: artifact.install) artifacts;
 
@@ -17,23 +18,28 @@ let
       restamp = ../scripts/restamp.py;
     };
 
-  # The layer of an empty venv. With `shared`, it and the conda environment see each other's packages.
-  emptyVenv = shared:
-    if !isCondas then step "venv" ../scripts/venv.sh { inherit (debian) interpreter; } else
+  debiansVenv = venv: step "venv" ../scripts/venv.sh { inherit venv; inherit (debian) interpreter; };
+
+  # The layer of an empty venv at a path. With `shared`, it and the conda environment see each other's packages.
+  emptyVenv = venv: shared:
+    if !isCondas then debiansVenv venv else
     step "venv" ../scripts/conda_venv.sh {
       inherit (debian) interpreter;
       inherit (lock.python) version;
-      inherit shared;
+      inherit venv shared;
       condaPython = venvPython;
-      sandboxFolders = [ lib.layout.guest.conda ];
+      sandboxFolders = [ guest.conda ];
     };
 
+  # Where packages are installed: a venv's path, its Python, and that Python's version.
+  target = venv: { inherit venv venvPython; inherit (lock.python) version; };
+  layer = layerIn (target guest.venv);
+
   # The layer that installs one package. `wheel` is a downloaded wheel, or a folder that holds one built wheel.
-  layer = artifact:
+  layerIn = { venv, venvPython, version }: artifact:
     step "wheel-${artifact.name}-${artifact.version}" ../scripts/wheel.sh {
       inherit (debian) interpreter;
-      inherit (lock.python) version;
-      inherit venvPython;
+      inherit venv venvPython version;
       wheel = if artifact.kind == "sdist" then wheelFromSdist artifact else download artifact;
       filename = lib.lastPart artifact.path;
       install = ../scripts/install_wheel.py;
@@ -53,7 +59,7 @@ let
         subdirectory = artifact.subdirectory or ".";
         archive = download artifact;
         layers = [ debian.buildRoot.layer ] ++ lib.optional isCondas conda.layer
-          ++ [ (emptyVenv false) ] ++ map layer requirements;
+          ++ [ (emptyVenv guest.venv false) ] ++ map layer requirements;
         frontend = ../scripts/sdist_build.py;
         backend = ../scripts/sdist_backend.py;
       });
@@ -71,7 +77,13 @@ let
       };
     in
     if artifact.check_requires or false then checked else built;
+
+  project = if !(lock.python ? projects) then { } else import ../python_project.nix parts {
+    environment = venv: members: [ (emptyVenv venv false) ] ++ map (layerIn (target venv)) members;
+    managerEnvironment = venv: version: members:
+      [ (debiansVenv venv) ] ++ map (layerIn { inherit venv version; venvPython = debian.interpreter; }) members;
+  };
 in
-{
-  layers = if lock ? python then [ (emptyVenv isShared) ] ++ map layer installed else [ ];
+if !(lock ? python) then { } else project // {
+  layers = [ (emptyVenv guest.venv isShared) ] ++ map layer installed ++ project.layers or [ ];
 }

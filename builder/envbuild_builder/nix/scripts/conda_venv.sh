@@ -2,10 +2,10 @@
 # Makes the layer of an empty venv for the conda environment's Python, as venv.sh does for Debian's.
 #
 # Inputs:
+#   venv         the venv's path
 #   interpreter  Debian's Python, from interpreter.sh, which has the C library
 #   condaPython  conda's Python, from conda_python.sh, and `version`, its major and minor version
 #   shared       whether the venv and the conda environment see each other's packages
-venv=${guest[venv]}
 options=(--without-pip)
 if [[ $shared ]]; then
     options+=(--system-site-packages)

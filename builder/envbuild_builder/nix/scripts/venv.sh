@@ -2,8 +2,7 @@
 # Makes the layer of an empty venv. A venv records the paths at which it was made, so the image's own Python makes it,
 # in a small root that has both at their final paths.
 #
-# Input: `interpreter`, from interpreter.sh.
-venv=${guest[venv]}
+# Inputs: `venv`, the venv's path, and `interpreter`, from interpreter.sh.
 mkdir -p root/usr {root,layer}"${venv%/*}"
 ln -s usr/lib usr/lib64 root/
 enter_options=(--ro-bind "$interpreter/usr" /usr)

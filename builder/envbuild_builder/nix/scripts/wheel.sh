@@ -4,6 +4,7 @@
 # Inputs:
 #   wheel       a downloaded wheel, or the folder in which sdist.sh left one
 #   filename    a downloaded wheel's real name, which the installer needs. In the store it is named by its hash.
+#   venv        the venv's path
 #   venvPython  the venv's Python, as a folder like `interpreter`, and `version`, its major and minor version
 #   install (install_wheel.py), compile (bytecode.py) and interpreter
 if [[ -d $wheel ]]; then
@@ -12,6 +13,6 @@ else
     ln -s "$wheel" "./$filename"
 fi
 mkdir root
-PYTHONPATH=/usr/lib/python3/dist-packages python "$install" ./*.whl root "${guest[venv]}" "$version"
+PYTHONPATH=/usr/lib/python3/dist-packages python "$install" ./*.whl root "$venv" "$version"
 interpreter=$venvPython compile_bytecode root
 pack root >"$out"

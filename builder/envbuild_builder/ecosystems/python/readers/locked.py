@@ -108,10 +108,12 @@ def settled(
     return Need(name, specifier, url=url, hashes=strong, settled=True, filenames=filenames)
 
 
-def warn_of_folder(name: object, folder: str, path: Path, wanted: Wanted) -> None:
-    """Name a package that the file `path` takes from a local folder, unless it is the project itself."""
+def add_folder(name: object, folder: str, path: Path, wanted: Wanted) -> None:
+    """Record a package that the file `path` takes from a local folder, unless it is that file's own project."""
+    if any(character < " " for character in folder):
+        raise InputError(f"{path}: the folder of {name} has a control character", hint="correct its path")
     if Path(folder) != Path():
-        wanted.warnings.append(f"{path}: {name} is the local folder {folder}, so only its dependencies are installed")
+        wanted.folders.setdefault(path.parent / folder, f"{path}: {name} is the local folder {folder}")
 
 
 def location(url: str | None, local: str | None, lock: Path) -> str:

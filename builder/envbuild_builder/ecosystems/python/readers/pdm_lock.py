@@ -27,6 +27,7 @@ from envbuild_builder.ecosystems.python.readers.checks import (
 from envbuild_builder.ecosystems.python.readers.groups import DependencyGroups
 from envbuild_builder.ecosystems.python.readers.locked import (
     Entry,
+    add_folder,
     address,
     check_lock_version,
     load_toml_lock,
@@ -36,7 +37,6 @@ from envbuild_builder.ecosystems.python.readers.locked import (
     settled,
     stale,
     unmet,
-    warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.readers.pdm_settings import pdm_groups, pdm_indexes, warn_of_pdm_settings
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted, need_of, parse_requirement
@@ -224,7 +224,7 @@ class _PdmLock:
                 name, _version(package), repository_address(system, package[system], revision, subdirectory), ()
             )
         if local and not (self._path.parent / local).is_file() and not local.endswith((".whl", ".tar.gz", ".zip")):
-            warn_of_folder(name, local, self._path, self._wanted)
+            add_folder(name, local, self._path, self._wanted)
             return None
         direct = address(location(url, local, self._path), subdirectory) if url or local else None
         files = package.get("files") or self._metadata.get("files", {}).get(

@@ -13,6 +13,7 @@ from envbuild_builder.ecosystems.python.project_indexes import ProjectIndex
 from envbuild_builder.ecosystems.python.readers.checks import check_names, holds_with_extras, read_toml
 from envbuild_builder.ecosystems.python.readers.locked import (
     Entry,
+    add_folder,
     address,
     check_lock_version,
     location,
@@ -22,7 +23,6 @@ from envbuild_builder.ecosystems.python.readers.locked import (
     settled,
     stale,
     unmet,
-    warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted, marker_environment
 from envbuild_core.parsing.tables import Table
@@ -136,7 +136,7 @@ def _need(name: str, package: Entry, path: Path, wanted: Wanted) -> Need | None:
     if place and "://" not in place:
         place = place.removeprefix("file:")
         if not place.endswith((".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")):
-            warn_of_folder(name, place, path, wanted)
+            add_folder(name, place, path, wanted)
             return None
         place = location(None, place, path)
     if not place and "version" in package and _version(package) is None:

@@ -1,6 +1,6 @@
 """Reading the dependencies, extras and dependency groups of the user's own Python project.
 
-The project itself is not installed in the image. In a sandbox it is imported from the workspace.
+The project itself is never in the image. A sandbox imports or installs it from the workspace.
 """
 
 from collections.abc import Iterable, Iterator

@@ -15,12 +15,12 @@ from envbuild_builder.ecosystems.python.readers.checks import check_names, check
 from envbuild_builder.ecosystems.python.readers.locked import (
     INVALID,
     Entry,
+    add_folder,
     address,
     load_toml_lock,
     location,
     reading,
     settled,
-    warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.wanted import Need, Wanted, marker_environment
 from envbuild_core.errors import InputError, check_format
@@ -47,9 +47,12 @@ def read_pylock(path: Path, python: PythonOptions, wanted: Wanted) -> None:
         if document.get("environments") and not any(map(holds, document["environments"])):
             raise InputError(f"{path} is not locked for Linux with Python {wanted.release.python}")
         for table in document.get("packages", []):
+            if "marker" in table and not holds(table["marker"]):
+                continue
             if "directory" in table:
-                warn_of_folder(table.get("name"), str(table["directory"].get("path")), path, wanted)
-            elif "marker" not in table or holds(table["marker"]):
+                folder = Path(str(table["directory"].get("path")), table["directory"].get("subdirectory", ""))
+                add_folder(table.get("name"), str(folder), path, wanted)
+            else:
                 need = _pylock_need(_pylock_package(table), path)
                 wanted.needs.append(need)
                 if table.get("index") and not need.url and not wanted.earlier_rules:

@@ -71,7 +71,7 @@ def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint:
     """Add one requirement to `wanted`. As in pip, it is a name, a URL, or a path relative to `folder`.
 
     A URL or a local archive is rewritten as `name @ URL`, and a local archive is pinned to its present hash unless the
-    line gives one. For a local folder, the dependencies of the project in it are added, but not the project itself.
+    line gives one. For a local folder, the dependencies of the project in it are added, and the folder is recorded.
     """
     hashes = [value.lower() for value in _HASH.findall(line)]
     if wrong := [value for value in hashes if not re.fullmatch("sha(256|384|512):[0-9a-f]{64,128}", value)]:
@@ -93,6 +93,7 @@ def add_line(line: str, folder: Path, where: str, wanted: Wanted, *, constraint:
             return
         local = _local_path(place, folder, where)
         if local.is_dir():
+            wanted.folders.setdefault(local, f"{where} names the local folder {place}")
             add_project(local, probe.extras, wanted)
             return
         wanted.files.append(local)

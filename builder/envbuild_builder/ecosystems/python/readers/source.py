@@ -1,5 +1,6 @@
 """Choosing the reader for the file in `python.from`."""
 
+import os
 import re
 from pathlib import Path
 
@@ -28,9 +29,15 @@ def read_wanted(spec: Path, release: Release, options: PythonOptions, *, earlier
     wanted = Wanted(release, needs=[Need("pip")], earlier_rules=earlier_rules)
     for line in options.packages:
         requirements_txt.add_line(line, spec.parent, f"{spec}: `python.packages`", wanted)
-    source = options.source
-    if source is None:
-        return wanted
+    if options.source:
+        _read_source(spec, options.source, options, wanted)
+    for folder, source in wanted.folders.items():
+        if not options.project and os.path.relpath(folder, spec.parent) != os.curdir:
+            wanted.warnings.append(f"{source}, so only its dependencies are installed; project = true installs it too")
+    return wanted
+
+
+def _read_source(spec: Path, source: Path, options: PythonOptions, wanted: Wanted) -> None:
     if not source.is_file():
         raise InputError(f"{spec}: `python.from` names {source}, which is not a file")
     if is_lock(source):
@@ -47,7 +54,6 @@ def read_wanted(spec: Path, release: Release, options: PythonOptions, *, earlier
         check_names("group", options.groups or (), (), source)
         check_names("extra", options.extras, (), source)
         requirements_txt.read_requirements(source, wanted)
-    return wanted
 
 
 def lock_identity(options: PythonOptions, wanted: Wanted) -> list[object]:

@@ -18,6 +18,7 @@ from envbuild_builder.ecosystems.python.readers.checks import (
 )
 from envbuild_builder.ecosystems.python.readers.locked import (
     Entry,
+    add_folder,
     address,
     load_toml_lock,
     location,
@@ -25,7 +26,6 @@ from envbuild_builder.ecosystems.python.readers.locked import (
     settled,
     stale,
     unmet,
-    warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.readers.uv_settings import UvSettings
 from envbuild_builder.ecosystems.python.wanted import Wanted, need_of, parse_requirement
@@ -35,7 +35,7 @@ _REMEDY = "`uv lock`"
 
 
 def read_uv_lock(path: Path, python: PythonOptions, wanted: Wanted) -> None:
-    """Add to `wanted` what `uv sync` would install in the guest, except the workspace's own members."""
+    """Add to `wanted` what `uv sync` would install in the guest, with `--all-packages` if the project is installed."""
     if not wanted.earlier_rules:
         settings = UvSettings.of(path.parent, wanted)
         settings.warn_of_ignored(wanted, locked=True)
@@ -88,6 +88,8 @@ def _uv_roots(document: Mapping[str, Any], python: PythonOptions, path: Path) ->
     taken = python.groups or ()
     members = [package for package in document.get("package", []) if package["source"].keys() & {"editable", "virtual"}]
     roots = [package for package in members if "." in package["source"].values()] or members
+    if python.project:
+        roots += [package for package in _other_members(document, members) if package not in roots]
     groups = [(root["name"], root.get("dev-dependencies", {})) for root in roots]
     declared = [name for root in roots for name in root.get("metadata", {}).get("requires-dev", {})]
     shared = document.get("manifest", {}).get("dependency-groups", {})
@@ -103,11 +105,18 @@ def _uv_roots(document: Mapping[str, Any], python: PythonOptions, path: Path) ->
     return edges, {f"{kind}-{len(root['name'])}-{root['name']}-{name}" for root in roots for kind, name in chosen}
 
 
+def _other_members(document: Mapping[str, Any], local: list[Entry]) -> list[Entry]:
+    """Return the workspace's members among the `local` packages, apart from those that conflict with others."""
+    names = set(document.get("manifest", {}).get("members", ()))
+    names -= {side["package"] for sides in document.get("conflicts", ()) for side in sides if len(side) == 1}
+    return [package for package in local if package["name"] in names]
+
+
 def _add_package(package: Entry, path: Path, wanted: Wanted) -> None:
-    """Add the pin of one package, and the index that it comes from. A local folder is only named."""
+    """Add the pin of one package, and the index that it comes from. A local folder has no pin."""
     source, url = package["source"], None
     if source.keys() & {"editable", "virtual", "directory"}:
-        warn_of_folder(package["name"], source.get("editable") or source.get("directory") or ".", path, wanted)
+        add_folder(package["name"], source.get("editable") or source.get("directory") or ".", path, wanted)
         return
     if "git" in source:
         parts = urlsplit(source["git"])

@@ -1,22 +1,17 @@
 """Finding the Debian packages that a project's compiled parts, and those of some well-known dependencies, need."""
 
-import re
 from collections.abc import Collection
 
+from envbuild_builder.ecosystems.python.local.backends import C_TOOLS, needs_compiler
 from envbuild_builder.ecosystems.python.starter.survey import Survey
 
-_C_TOOLS = ("g++", "gcc", "libc6-dev", "make", "python3-dev")
 _BUILD_TOOLS = {
-    "cython": _C_TOOLS,
-    "cffi": _C_TOOLS,
-    "pybind11": _C_TOOLS,
-    "nanobind": _C_TOOLS,
-    "scikit-build": (*_C_TOOLS, "cmake", "ninja-build"),
-    "meson-python": (*_C_TOOLS, "meson", "ninja-build", "pkgconf"),
+    "scikit-build": ("cmake", "ninja-build"),
+    "meson-python": ("meson", "ninja-build", "pkgconf"),
     "maturin": ("cargo", "gcc", "libc6-dev", "rustc"),
     "setuptools-rust": ("cargo", "gcc", "libc6-dev", "rustc"),
 }
-"""The Debian packages that a project needs if the name of one of its build requirements starts with the key."""
+"""What a project needs besides a C compiler if the name of one of its build requirements starts with the key."""
 _LIBRARIES = {
     "psycopg2": ("libpq5", "libpq-dev"),
     "psycopg-c": ("libpq5", "libpq-dev"),
@@ -33,12 +28,10 @@ def find_compilers(survey: Survey, dependencies: Collection[str]) -> tuple[tuple
     for requirement in survey.top.table("build-system", None).strings("requires"):
         name = requirement.strip().lower().replace("_", "-")
         packages.update(tool for start, tools in _BUILD_TOOLS.items() if name.startswith(start) for tool in tools)
-    setuptools = survey.top.table("tool", None).table("setuptools", None)
-    if "ext-modules" in setuptools or re.search(r"\b(ext_modules|cffi_modules)\b", survey.text("setup.py")):
-        packages.update(_C_TOOLS)
+    if needs_compiler(survey.top, survey.text("setup.py")):
+        packages.update(C_TOOLS, ["python3-dev"])
     if packages:
         survey.notes.append(f"the project has compiled parts, so the image gets {', '.join(sorted(packages))}")
-        survey.left_out.append("envbuild does not build the project's compiled parts; build them in the sandbox")
     build_packages = set()
     for name in sorted(_LIBRARIES.keys() & set(dependencies)):
         library, headers = _LIBRARIES[name]

@@ -11,6 +11,7 @@ from envbuild_builder.ecosystems.python.readers.pdm_settings import is_pdm_proje
 from envbuild_builder.ecosystems.python.readers.poetry.tables import is_poetry_project
 from envbuild_builder.ecosystems.python.readers.source import LOCKS, is_lock
 from envbuild_builder.ecosystems.python.starter.compilers import find_compilers
+from envbuild_builder.ecosystems.python.starter.installing import with_project
 from envbuild_builder.ecosystems.python.starter.interpreter import choose_python, rank_pythons
 from envbuild_builder.ecosystems.python.starter.survey import PYPROJECT, Survey
 from envbuild_builder.ecosystems.python.starter.testing import add_tests, requirements_for_tests
@@ -45,20 +46,19 @@ def propose(folder: Path) -> Proposal:
         if other != source and (is_lock(Path(other)) or other in main_files) and not survey.was_read(options, other):
             survey.left_out.append(f"{other} is not used, since `from` under [python] takes one file")
     version, release = choose_python(survey, options)
+    options = with_project(survey, options, release)
 
     names: set[str] = set()
     try:
         wanted = survey.read(options, release)
         names = {need.name for need in wanted.needs} - {"pip"}
         survey.left_out += wanted.warnings
-        if source and not names and survey.conda.python is None:
+        if source and not (names or options.project) and survey.conda.python is None:
             survey.left_out.append(f"{source} lists no packages for Linux, so the virtual environment has only pip")
-        elif source and is_lock(Path(source)):
+        elif source and names and is_lock(Path(source)):
             survey.notes.append(f"{count(len(names), 'package')} will be installed, at the versions in {source}")
     except InputError as error:
         survey.left_out.append(f"`envbuild lock` will stop: {error}")
-    if "project" in survey.top or is_poetry_project(survey.top) or files_present(folder, "setup.py"):
-        survey.notes.append("the project itself is not installed; Python imports it from the workspace")
     packages, build_packages = find_compilers(survey, names - survey.conda.names)
 
     table: dict[str, object] = {"version": version} if version else {}
@@ -68,7 +68,9 @@ def propose(folder: Path) -> Proposal:
         table["groups"] = list(options.groups)
     if options.extras:
         table["extras"] = list(options.extras)
-    if options.packages or (not source and survey.conda.python is None):
+    if options.project:
+        table["project"] = True
+    if options.packages or not (source or options.project or survey.conda.python is not None):
         table["packages"] = list(options.packages)
     return Proposal(
         table, tuple(survey.notes), tuple(dict.fromkeys(survey.left_out)), commands, packages, build_packages

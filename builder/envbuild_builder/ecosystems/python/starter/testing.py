@@ -2,7 +2,7 @@
 
 import configparser
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -47,11 +47,11 @@ def add_tests(survey: Survey, options: PythonOptions) -> tuple[PythonOptions, tu
         options, found = _without_groups(survey, options), True
     else:
         options, found = _with_groups_and_extras(survey, options)
-    if not found and "pytest" not in survey.names(options):
+    if not found and not _brings_pytest(survey.names(options)):
         options = _with_listed_packages(survey, options)
     tests = list(islice(_test_files(survey.folder), limits.MAX_TEST_FILES_READ))
     names = survey.names(options)
-    has_pytest = any(name.partition("-")[0] == "pytest" for name in names)
+    has_pytest = _brings_pytest(names)
     if not has_pytest and survey.readable(options) and _uses_pytest(survey, tests):
         survey.left_out.append("the tests use pytest, which the project does not list, so the spec adds it")
         options, has_pytest = options._replace(packages=(*options.packages, "pytest")), True
@@ -65,6 +65,11 @@ def add_tests(survey: Survey, options: PythonOptions) -> tuple[PythonOptions, tu
     top = tests[0].relative_to(survey.folder).parts[0]
     is_plain_folder = top in ("tests", "test") and not files_present(survey.folder, f"{top}/__init__.py")
     return options, (f"python -m unittest discover -s {top}" if is_plain_folder else "python -m unittest discover",)
+
+
+def _brings_pytest(names: Iterable[str]) -> bool:
+    """Return whether the packages include pytest, or a plugin that depends on it."""
+    return any(name.partition("-")[0] == "pytest" for name in names)
 
 
 def _without_groups(survey: Survey, options: PythonOptions) -> PythonOptions:

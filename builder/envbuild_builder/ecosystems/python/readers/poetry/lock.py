@@ -18,6 +18,7 @@ from envbuild_builder.ecosystems.python.project_indexes import PUBLIC, ProjectIn
 from envbuild_builder.ecosystems.python.readers.checks import holds_with_extras, read_toml, tool_table
 from envbuild_builder.ecosystems.python.readers.locked import (
     Entry,
+    add_folder,
     address,
     check_lock_version,
     load_toml_lock,
@@ -27,7 +28,6 @@ from envbuild_builder.ecosystems.python.readers.locked import (
     settled,
     stale,
     unmet,
-    warn_of_folder,
 )
 from envbuild_builder.ecosystems.python.readers.poetry.notation import PoetryDependency, allows_python, dependencies
 from envbuild_builder.ecosystems.python.readers.poetry.tables import PoetryProject
@@ -132,12 +132,12 @@ class _PoetryLock:
         return result
 
     def add(self, name: str, package: Entry) -> None:
-        """Add the pin of one package to `wanted`, with the index that it comes from. A local folder is only named."""
+        """Add the pin of one package to `wanted`, with the index that it comes from. A local folder has no pin."""
         source, path, url = package.get("source", {}), self._path, None
         kind, subdirectory = source.get("type") or "legacy", source.get("subdirectory")
         files = package.get("files", self._files.get(canonicalize_name(name), []))
         if kind == "directory":
-            warn_of_folder(name, source["url"], path, self._wanted)
+            add_folder(name, source["url"], path, self._wanted)
             return
         if kind == "git":
             revision = source.get("resolved_reference") or source["reference"]

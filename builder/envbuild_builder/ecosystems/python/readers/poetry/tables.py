@@ -4,6 +4,7 @@ Poetry 1 has everything under `[tool.poetry]`. Poetry 2 also reads `[project]` a
 own entry for a package only adds to the standard one, for example by naming an index.
 """
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from envbuild_builder.ecosystems.python.readers.checks import (
     warn_of_settings,
 )
 from envbuild_builder.ecosystems.python.readers.groups import DependencyGroups
-from envbuild_builder.ecosystems.python.readers.locked import warn_of_folder
+from envbuild_builder.ecosystems.python.readers.locked import add_folder
 from envbuild_builder.ecosystems.python.readers.poetry.notation import PoetryDependency, allows_python, dependencies
 from envbuild_builder.ecosystems.python.wanted import Wanted, need_of, parse_requirement
 from envbuild_core.digests import digest_file
@@ -140,7 +141,7 @@ class PoetryProject:
             if folder := local.get(need.name):
                 if not folder.is_dir():
                     raise InputError(f"{file}: there is no folder {folder} for {need.name}", hint="correct its `path`")
-                warn_of_folder(need.name, str(folder), file, wanted)
+                add_folder(need.name, os.path.relpath(folder, file.parent), file, wanted)
                 folders.append((folder, need.extras))
             elif (archive := _local_path(need.url)) and archive.is_file():
                 wanted.files.append(archive)
