@@ -67,6 +67,20 @@ def test_a_projects_pins_are_kept_when_its_manifest_grows(project, registry):
     assert places(project)["/workspace/node_modules/leaf"] == "leaf@2.0.0"
 
 
+def test_a_workspace_with_no_lock_is_solved_and_keeps_its_pins(project, registry):
+    member = {"name": "lib", "version": "1.0.0", "bin": "cli.js", "dependencies": {"leaf": "1"}}
+    manifest = {"workspaces": ["packages/*"], "dependencies": {"leaf": "2", "lib": "*"}}
+    files = {"package.json": json.dumps(manifest), "packages/lib/package.json": json.dumps(member)}
+    project.write('[npm]\nfrom = "package.json"', files).resolve("npm")
+    registry.add("leaf", "1.5.0")
+    project.resolve("npm")
+    assert places(project) == {
+        "/workspace/node_modules/leaf": "leaf@2.0.0",
+        "/workspace/packages/lib/node_modules/leaf": "leaf@1.0.0",
+    }
+    assert project.section.links["/workspace/node_modules/.bin/lib"] == "../lib/cli.js"
+
+
 def test_no_script_runs_and_the_projects_npmrc_is_not_obeyed(project, registry, tmp_path):
     scripts = dict.fromkeys(("preinstall", "postinstall", "prepare"), f"touch {tmp_path}/marker")
     for name in ("allowed", "denied"):

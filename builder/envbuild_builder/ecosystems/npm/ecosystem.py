@@ -102,6 +102,8 @@ class NpmEcosystem(Ecosystem[NpmOptions | None, NpmSection]):
         options = self.options(spec)
         if options is None or options.node or (project := options.project(spec, beside=False)).managed:
             return None
+        if project.members:
+            return None
         value = {"node": spec.release.node, "allow_scripts": options.allow_scripts, **project.identity()}
         return LockInputs(value, project.files)
 

@@ -40,14 +40,14 @@ class TreePlanner:
 
     def links(self, entries: Mapping[str, Entry]) -> dict[str, str]:
         """Return the target of the link to each workspace member, and of those to the member's commands."""
-        links = {}
+        links, tree = {}, self._project.tree or {}
         for path, entry in entries.items():
             if entry.get("link"):
                 place = str(entry.get("resolved", ""))
                 folder = posixpath.normpath(f"{self._folder}/{place}")
                 links[path] = posixpath.relpath(folder, posixpath.dirname(path))
                 programs = f"{path.rpartition('/node_modules/')[0]}/node_modules/.bin"
-                for name, file in _commands((self._project.tree or {}).get(place, {})):
+                for name, file in _commands(path, self._project.members.get(place) or tree.get(place, {})):
                     links[f"{programs}/{name}"] = posixpath.relpath(path + file, programs)
         return links
 
@@ -64,7 +64,12 @@ class TreePlanner:
                     del manifest[kind][name]
         added = {name: wanted for name, wanted in project.added.items() if not _depends_on(manifest, name)}
         manifest["dependencies"] = manifest.get("dependencies", {}) | added
-        return self._solve(manifest, self._old_tree()) if any(map(manifest.get, KINDS)) else {}
+        for place, member in project.members.items():
+            for name, wanted in (pair for kind in KINDS for pair in member.get(kind, {}).items()):
+                check_from_registry(name, wanted, f"the workspace {place} of {self._what}")
+        if not project.members and not any(map(manifest.get, KINDS)):
+            return {}
+        return self._solve({"": manifest, **project.members}, self._old_tree())
 
     def _warn_of_ignored_keys(self) -> None:
         """Name the keys of a package.json that would change what npm installs, and that are not passed on to it."""
@@ -72,9 +77,9 @@ class TreePlanner:
             for key in filter(manifest.get, _IGNORED_KEYS):
                 progress.warn(f"{what}: `{key}` is not applied, so the image has those packages as they were published")
 
-    def _solve(self, manifest: Mapping[str, Any], seed: Tree, *, shallow: bool = False) -> dict[str, Entry]:
-        """Have npm lay out a tree for `manifest` that keeps what it can of `seed`, and return the guest's part."""
-        return installed(solve(manifest, seed, self._node, self._request.home, shallow=shallow), self._what)
+    def _solve(self, manifests: Tree, seed: Tree, *, shallow: bool = False) -> dict[str, Entry]:
+        """Have npm lay out a tree for `manifests` that keeps what it can of `seed`, and return the guest's part."""
+        return installed(solve(manifests, seed, self._node, self._request.home, shallow=shallow), self._what)
 
     def _added_beside(self, locked: Tree) -> dict[str, Entry]:
         """Lay out the spec's own packages beside the project's `locked` tree.
@@ -85,7 +90,7 @@ class TreePlanner:
         pins = {place: {"name": name_at(place, entry), "version": entry["version"]} for place, entry in theirs.items()}
         seed = {place: entry for place, entry in self._old_tree().items() if _top_place(place) not in locked}
         seed |= {place: pin for place, pin in pins.items() if place == _top_place(place) and self._is_added(place)}
-        ours = self._solve({"dependencies": self._project.added}, seed, shallow=True)
+        ours = self._solve({"": {"dependencies": self._project.added}}, seed, shallow=True)
         for place in filter(self._is_added, ours.keys() & theirs.keys()):
             if (version := theirs[place]["version"]) != ours[place]["version"]:
                 problem = f"`npm.packages` asks for another {name_at(place, {})} than the {version} in {self._what}"
@@ -112,7 +117,7 @@ class TreePlanner:
                 names = bundled if isinstance(bundled, list) else list(entry.get("dependencies", ()))
                 entry["bundleDependencies"] = names
             places = [target.removeprefix(f"{old_folder}/").removeprefix("/") for target in old.targets]
-            places = [place for place in places if place.startswith("node_modules/")]
+            places = [place for place in places if _owner(place) in ("", *self._project.members)]
             return {place: {"name": old.name, "version": old.version, **entry} for place in places}
 
         kept = self._tarballs.kept
@@ -126,9 +131,11 @@ def _inside(folder: str, tree: Tree) -> dict[str, Entry]:
     return {f"{folder}/{place}": entry for place, entry in tree.items()}
 
 
-def _commands(member: Entry) -> Iterator[tuple[str, str]]:
+def _commands(link: str, member: Entry) -> Iterator[tuple[str, str]]:
     """Yield the name of each command of a workspace member, and its file's path from the member's folder."""
     listed = member.get("bin")
+    if isinstance(listed, str):  # The command has the package's name, which the member's `link` ends with.
+        listed = {link: listed}
     for key, file in listed.items() if isinstance(listed, dict) else ():
         if (name := posixpath.basename(key)) not in ("", ".", ".."):
             yield name, posixpath.normpath(f"/{str(file).lstrip('/')}")
@@ -143,5 +150,12 @@ def _top_place(place: str) -> str:
     return place.partition("/node_modules/")[0]
 
 
+def _owner(place: str) -> str:
+    """Return the folder of the member whose node_modules holds `place`, which is empty for the project itself."""
+    return f"/{place}".partition("/node_modules/")[0][1:]
+
+
 def _enclosing_places(place: str) -> Iterable[str]:
-    return (place[: match.start()] for match in re.finditer("/node_modules/", place))
+    """Return the places of the packages that `place` is nested in."""
+    outer = (place[: match.start()] for match in re.finditer("/node_modules/", place))
+    return (each for each in outer if "node_modules/" in each)

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from envbuild_builder.ecosystems.npm.managers.workspaces import find_members, workspace_patterns
 from envbuild_builder.ecosystems.npm.names import KINDS, registry_package, split_specifier
+from envbuild_builder.fetch.paths import is_relative_path
 from envbuild_core.errors import InputError, UnsupportedFormatError
 from envbuild_core.guest_layout import WORKSPACE
 from envbuild_core.net.endpoints import redact
@@ -41,6 +43,8 @@ class NpmProject:
     """The project, if its manager is not npm. `manifest` is then empty."""
     package_json: Mapping[str, Any] = field(default_factory=dict)
     """The whole package.json of an npm project, if it has one, which may name a version of npm."""
+    members: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Where `from` names a package.json: what npm needs of each workspace member's manifest, by its folder."""
 
     def identity(self) -> dict[str, Any]:
         """Return what decides the lock, as JSON. Addresses are left out, since developers' registries differ."""
@@ -58,7 +62,7 @@ class NpmProject:
         from envbuild_builder.ecosystems.npm.managers.wanted import wanted_by, wanted_tool
 
         if self.managed is None:
-            return {"folder": self.folder, "manager": wanted_tool(self.package_json, "npm")}
+            return {"folder": self.folder, "manager": wanted_tool(self.package_json, "npm"), "members": self.members}
         return {"folder": self.folder, "manager": wanted_by(self.managed), "files": self.managed.files.digests()}
 
 
@@ -84,10 +88,11 @@ def read_project(spec_path: Path, packages: Sequence[str], source: Path | None, 
         return NpmProject({}, None, added, (source, *sorted(managed.files.sources)), own, folder, managed)
     document = _read_json(source)
     if not _is_lock(document):
-        if document.get("workspaces"):
-            raise InputError(f"{source} has workspaces", hint='run `npm install`, and use from = "package-lock.json"')
-        own = {str(source): document}
-        return NpmProject(_manifest(document, source), None, added, (source,), own, folder, package_json=document)
+        paths = {member: source.parent / member / "package.json" for member in _members(document, source)}
+        own = {str(source): document} | {str(path): _read_json(path) for path in paths.values()}
+        members = {member: _member(own[str(path)], path) for member, path in paths.items()}
+        manifest, files = _manifest(document, source), (source, *paths.values())
+        return NpmProject(manifest, None, added, files, own, folder, package_json=document, members=members)
     tree = _lock_tree(document, source)
     own = {
         f"the workspace {place} in {source}" if place else str(source): entry
@@ -97,6 +102,18 @@ def read_project(spec_path: Path, packages: Sequence[str], source: Path | None, 
     path = source.with_name("package.json")
     files, package_json = ((source, path), _read_json(path)) if beside and path.is_file() else ((source,), {})
     return NpmProject(_manifest(tree.get("", {}), source), tree, added, files, own, folder, package_json=package_json)
+
+
+def _members(document: Mapping[str, Any], source: Path) -> list[str]:
+    """Return the folders of the members of the workspace that the package.json `source` declares, if it does."""
+    members = find_members(source.parent, workspace_patterns(document, source))
+    if outside := [member for member in members if not is_relative_path(member)]:
+        raise InputError(f"{source}: the workspace {outside[0]} is outside its folder", hint="move it inside")
+    return members
+
+
+def _member(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    return _manifest(document, path) | {key: document[key] for key in ("name", "version", "bin") if key in document}
 
 
 def _placement(spec_path: Path, source: Path) -> tuple[Path, str]:

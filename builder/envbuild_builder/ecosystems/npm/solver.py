@@ -11,7 +11,6 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from envbuild_builder.ecosystems.npm.tree import Tree
 from envbuild_core import progress
@@ -39,20 +38,24 @@ _NOISE = re.compile(r"code |Log files|You can rerun|A complete log|(404 *)?(Note
 """The lines of npm's error output that would not help the user."""
 
 
-def solve(manifest: Mapping[str, Any], seed: Tree, node: str, home: Home, *, shallow: bool = False) -> Tree:
-    """Resolve `manifest`, the content of a package.json, and return the `packages` table of the resulting lock.
+def solve(manifests: Tree, seed: Tree, node: str, home: Home, *, shallow: bool = False) -> Tree:
+    """Resolve the `manifests` of a project and its members, by place, and return the `packages` of the resulting lock.
 
     `seed` is an earlier tree, whose versions npm keeps where they still fit, and `node` is the guest's version of Node.
     With `shallow`, only direct dependencies go at the top of node_modules. If one registry fails, the next is tried.
     """
     if not (npm := shutil.which("npm")):
         raise HostError("locking npm packages needs npm, which is not installed", hint="sudo apt-get install npm")
+    members = [place for place in manifests if place]
+    root = {"name": "image", **manifests[""], **({"workspaces": members} if members else {})}
     errors: list[EnvbuildError] = []
     for registry in npm_registries(home).default:
         with home.scratch() as folder:
             lock = folder / "package-lock.json"
-            (folder / "package.json").write_text(json.dumps({"name": "image", **manifest}))
-            lock.write_text(json.dumps({"lockfileVersion": 3, "packages": {**seed, "": manifest}}))
+            for place, manifest in manifests.items():
+                (folder / place).mkdir(parents=True, exist_ok=True)
+                (folder / place / "package.json").write_text(json.dumps(manifest if place else root))
+            lock.write_text(json.dumps({"lockfileVersion": 3, "packages": {**seed, **manifests}}))
             command = [npm, "install", *_OPTIONS, f"--prefix={folder}", f"--cache={folder / 'cache'}"]
             command.append(f"--install-strategy={'shallow' if shallow else 'hoisted'}")
             status, stderr = _run(command, folder, _environment(registry, node))

@@ -9,7 +9,7 @@ from email.utils import formatdate
 from pathlib import Path
 from typing import NamedTuple
 
-from envbuild_builder.nix.scripts.npm_project.lifecycle import ADVICE
+from envbuild_builder.nix.scripts.npm_project.lifecycle import ADVICE, read_manifest
 
 UNORDERED_LISTS = ("pendingBuilds", "skipped", "ignoredBuilds")
 """The lists in pnpm's record whose order depends on which download finished first."""
@@ -214,9 +214,30 @@ class Bun(PackageManager):
 
     def install(self) -> None:
         """Install. A script must not write through a hard link into another package's file."""
+        lock = self.job.folder / "bun.lock"
+        # Older versions take an entry with no address from the public registry, whichever one is configured.
+        entry = r'(\[\s*"((?:@[^"/]+/)?([^"@]+))@(\d[^"]*)",\s*)""'
+        lock.write_text(re.sub(entry, rf'\1"{self.job.registry}/\2/-/\3-\4.tgz"', lock.read_text()))
         backend = "copyfile" if self.job.scripted else "hardlink"
         options = ["--frozen-lockfile", "--ignore-scripts", "--no-progress", f"--backend={backend}"]
         self.run(["install", *options], {"BUN_CONFIG_REGISTRY": self.job.registry})
+
+    def tidy(self) -> None:
+        """Settle the links through which isolated packages find what they have not declared.
+
+        Of several versions, Bun links the one that is installed first. This links the one at the top of the lock.
+        """
+        store = self.job.folder / "node_modules/.bun"
+        hoisted = dict(re.findall(r'"([^"]+)":\s*\[\s*"\1@([^"]+)"', (self.job.folder / "bun.lock").read_text()))
+        entries = sorted(store.glob("*@*"))
+        for link in [*store.glob("node_modules/[!@.]*"), *store.glob("node_modules/@*/*")]:
+            name = str(link.relative_to(store / "node_modules"))
+            prefix = f"{name.replace('/', '+')}@"
+            copies = [entry / "node_modules" / name for entry in entries if entry.name.startswith(prefix)]
+            if len(copies) > 1 and link.is_symlink():
+                fitting = [each for each in copies if read_manifest(each).get("version") == hoisted.get(name)]
+                link.unlink()
+                link.symlink_to(os.path.relpath((fitting or copies)[0], link.parent))
 
 
 MANAGERS = {"pnpm": Pnpm, "yarn-classic": YarnClassic, "yarn-berry": YarnBerry, "bun": Bun}
