@@ -38,6 +38,7 @@ let
   installed = step "npm-project" ../scripts/npm_project.sh (unpacking // node // {
     inherit project;
     layers = rootWithNode;
+    downloadBytes = toString (builtins.foldl' (sum: artifact: sum + artifact.size) 0 artifacts);
     manifests = lib.optional (project.manager != "npm") (lib.source "envbuild-npm-manifests" (/. + manifests));
     offered = map (artifact: { inherit (artifact) path; tarball = download artifact; }) offered;
     scripted = map (artifact: { inherit (artifact) name version; }) scripted;

@@ -5,9 +5,18 @@
 # Inputs:
 #   layers      the root to run in: Debian, and conda's environment if Node comes from there
 #   manifests   a list with the folder of the files that the manager needs, or an empty list for npm
+#   downloadBytes  the size of all the tarballs, which unpack to about five times that
 #   nodePrefix  the folder that holds Node's headers in `include`
 #   install (npm_install.py), interpreter, and the `packages` and `links` that npm_install.py reads
 #   installer (the folder npm_project), and the `project`, `offered` and `scripted` that its main.py reads
+
+# Creating and removing many small files is much faster in memory, so a host with plenty of it works there.
+needed=$(($(du -csk --apparent-size "${layers[@]}" | tail -n 1 | cut -f 1) + 6 * downloadBytes / 1024))
+if ((4 * needed < $(sed -n 's/^MemAvailable: *\([0-9]*\).*/\1/p' /proc/meminfo))); then
+    busybox mount -t tmpfs work "$PWD"
+    cd "$PWD" || exit
+fi
+
 unpack root "${layers[@]}"
 python "$install" "$attributes" root
 for folder in "${manifests[@]}"; do
