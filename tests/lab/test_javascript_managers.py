@@ -235,3 +235,24 @@ def test_the_guest_has_what_the_manager_installs(name, registry, tmp_path, in_wo
         member.write_text(json.dumps(json.loads(member.read_text()) | {"type": "commonjs"}))
         envbuild("lock", cwd=project)
         assert root_of(envbuild("build", cwd=project).stdout.strip(), in_workshop) == root_of(digest, in_workshop)
+
+
+ADDON = {
+    "binding.gyp": '{"targets": [{"target_name": "addon", "sources": ["addon.c"]}]}',
+    "addon.c": "#include <node_api.h>\n#include <uv.h>\nNAPI_MODULE_INIT() {\n"
+    "  napi_create_string_utf8(env, uv_version_string(), NAPI_AUTO_LENGTH, &exports);\n  return exports;\n}\n",
+    "index.js": 'module.exports = require("./build/Release/addon.node");',
+}
+
+
+@pytest.mark.parametrize("source", ['from = "package.json"', 'packages = ["@team/addon"]'], ids=["project", "spec"])
+def test_an_addon_is_compiled_for_conda_forges_node(source, registry, tmp_path):
+    registry.add("@team/addon", "1.0.0", ADDON)
+    spec = f'name = "addon"\n[npm]\nnode = "22"\n{source}\nallow_scripts = ["@team/addon"]\n'
+    files = {"envbuild.toml": spec, "package.json": '{"dependencies": {"@team/addon": "1"}}'}
+    project = write_tree(tmp_path / "project", files)
+    for command in ("lock", "sign"):
+        envbuild(command, cwd=project)
+    with Sandbox(project / "envbuild.toml") as box:
+        result = box.run("node -p 'require(\"@team/addon\") === process.versions.uv'", timeout=300)
+    assert result.stdout == "true\n", result

@@ -31,6 +31,9 @@ enter_options=(
     --ro-bind "${installer%/*}" /run/npm/store --chdir /run/npm
     --setenv npm_config_nodedir "$nodePrefix" --setenv JOBS "$cores" --setenv PYTHONDONTWRITEBYTECODE 1
 )
+if [[ $nodePrefix != /usr ]]; then # conda-forge's Node has the headers of its libraries, such as libuv, beside its own.
+    enter_options+=(--setenv CPATH "$nodePrefix/include")
+fi
 enter root "${guest[systemPython]}" -S -m "$package.main" /run/npm/attributes.json /run/npm/store /var/tmp/layer
 
 # Which files a manager hard-links to each other depends on the order in which its threads finish.

@@ -11,6 +11,9 @@ unpack root "${layers[@]}"
 [[ -e root$global_modules/npm || -e root$nodePrefix/lib/node_modules/npm ]] ||
     fail "allow_scripts needs npm, which the registry did not have"
 enter_options=(--setenv npm_config_nodedir "$nodePrefix" --setenv JOBS "$cores" --setenv PYTHONDONTWRITEBYTECODE 1)
+if [[ $nodePrefix != /usr ]]; then # conda-forge's Node has the headers of its libraries, such as libuv, beside its own.
+    enter_options+=(--setenv CPATH "$nodePrefix/include")
+fi
 enter root npm rebuild --prefix / --offline --foreground-scripts --no-update-notifier -- "${folders[@]}" ||
     fail "an install script that allow_scripts names failed." \
         "Scripts run with no network, so add any package that they need to build_packages under [debian]"
