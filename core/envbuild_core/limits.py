@@ -33,6 +33,14 @@ MAX_ADDED_NPM_PACKAGES = 500
 """The number of optional dependencies that a package-lock.json lacks and that `lock` looks up."""
 MAX_VERSION_RANGE_CHARS = 1024
 """The length of an npm version range that envbuild compares itself. No version fits a longer one."""
+MAX_JS_PROJECT_FILES = 20_000
+"""The number of manifests, patches and files of `file:` dependencies that pnpm, Yarn or Bun gets in the build."""
+MAX_JS_PROJECT_BYTES = 512 * MIB
+"""The size of all those files together."""
+MAX_YAML_DEPTH = 100
+"""The depth of nesting in a YAML file of pnpm or Yarn."""
+MAX_YAML_VALUES = 5_000_000
+"""The number of values in such a file, with each alias counted as what it stands for."""
 MAX_PACKAGE_METADATA_BYTES = 16 * MIB
 """The size of a metadata file inside a package."""
 MAX_PACKAGE_MEMBERS = 500_000

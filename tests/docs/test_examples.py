@@ -112,6 +112,16 @@ def test_a_python_project(workshop, base_image, tmp_path):
     assert ("six", "1.16.0") in [(each["name"], each["version"]) for each in locked]
 
 
+def test_a_javascript_project(workshop, base_image, tmp_path):
+    manifest = {"dependencies": {"ms": "2.1.3"}}
+    lock = 'ms@2.1.3:\n  version "2.1.3"\n  resolved "ms-2.1.3.tgz"\n'
+    project = write_tree(tmp_path / "shop", {"package.json": json.dumps(manifest), "yarn.lock": lock})
+    Reader(project, workshop.home).follows("javascript-projects.md")
+    locked = json.loads((project / "envbuild.lock").read_text())["npm"]
+    assert locked["project"]["manager"] == "yarn-classic"
+    assert ("ms", "2.1.3") in [(each["name"], each["version"]) for each in locked["artifacts"]]
+
+
 def test_workspaces(reader):
     first, second = blocks("workspace.md", "sh")
     run, *rest = first.splitlines()
