@@ -154,10 +154,14 @@ MAX_PREPARE_STEPS = 64
 """The number of commands in `[sandbox] prepare`."""
 MAX_PREPARE_STEP_BYTES = 64 * KIB
 """The size of one of those commands."""
+MAX_LOCAL_PACKAGES = 1000
+"""The number of local Python packages that `project = true` installs besides the project."""
 PREPARE_SECONDS = 1800
 """The time that one of those commands may take."""
 MAX_PREPARE_OUTPUT_BYTES = 4 * KIB
 """How much of the end of such a command's output is kept for the error message."""
+MAX_PROJECT_REPORT_BYTES = 256 * KIB
+"""How much is read of the guest's report of the local packages that it installed."""
 
 # What a guest sends. A guest is untrusted, so these bound the memory and the time that it can make the host spend.
 

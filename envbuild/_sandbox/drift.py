@@ -9,6 +9,7 @@ from envbuild_attest.scan.difference import KINDS, Change, Difference, differenc
 from envbuild_attest.scan.erofs import ErofsTree
 from envbuild_core.image.manifest import ROOTFS
 from envbuild_core.text import count, printable
+from envbuild_runtime.drift.project import without_projects
 from envbuild_runtime.drift.tree import GuestTree
 from envbuild_runtime.running import RunningSandbox
 
@@ -60,7 +61,7 @@ def measure_drift(sandbox: RunningSandbox) -> Drift:
     with sandbox.home.scratch() as scratch, tempfile.TemporaryFile(dir=scratch) as spool:
         tree = GuestTree(image, sandbox.machine, spool, sandbox.copied_in_at)
         found = difference(admitted, scan_tree(tree, previous=admitted, changed=tree.changed))
-    return Drift(found.packages, found.models)
+    return Drift(without_projects(found.packages, sandbox.projects), found.models)
 
 
 def _describe(change: Change, field: str) -> str:

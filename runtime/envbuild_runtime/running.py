@@ -19,6 +19,7 @@ from envbuild_runtime.egress.proxy import Egress
 from envbuild_runtime.request import SandboxRequest
 
 if TYPE_CHECKING:
+    from envbuild_runtime.drift.project import InstalledProject
     from envbuild_runtime.workspace.changes.changeset import Changes
     from envbuild_runtime.workspace.session import Workspace
 
@@ -48,6 +49,8 @@ class RunningSandbox:
     log: AuditLog
     cleanup: ExitStack
     """Closing this stops the proxy, logs the stop and ends the guest."""
+    projects: "tuple[InstalledProject, ...]" = ()
+    """The packages that were installed from the workspace before the first command."""
     saved_changes: "Changes | None" = None
     """The workspace's changes as `close` left them."""
     _closing: threading.Lock = field(default_factory=threading.Lock)

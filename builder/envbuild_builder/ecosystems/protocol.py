@@ -77,6 +77,15 @@ class Proposal(NamedTuple):
     """The packages that it needs from the base system only while the image is built."""
 
 
+class SandboxSetup(NamedTuple):
+    """What an ecosystem's table adds to every sandbox, as if the spec had written it."""
+
+    env: Mapping[str, str] = {}
+    """Variables, which those under `[env]` override."""
+    prepare: tuple[str, ...] = ()
+    """Commands that run before those of `[sandbox] prepare`."""
+
+
 class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     """One kind of package: its table in the spec, its section of the lock, and its part in the builder's commands.
 
@@ -113,6 +122,10 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     def choose_release(self, top: Table, chosen: Release | None) -> Release | None:
         """Return the Debian release that its table calls for, or else `chosen`, which earlier tables called for."""
         return chosen
+
+    def sandbox_setup(self, options: OptionsT) -> SandboxSetup:
+        """Return what its table adds to every sandbox, given what `read_options` returned. It must read no file."""
+        return SandboxSetup()
 
     # Locking
 

@@ -32,6 +32,8 @@ in
     workspace = "/workspace";
 
     venv = "/opt/venv";
+    pythonTools = "/opt/python-tools";
+    projectInstaller = "/usr/local/bin/install-project";
     nodeModules = "/node_modules";
     globalNodeModules = "/usr/local/lib/node_modules";
     conda = "/opt/conda";

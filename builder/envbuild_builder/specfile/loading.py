@@ -95,6 +95,8 @@ def load_spec(path: Path) -> Spec:
     for ecosystem in ECOSYSTEMS.values():
         release = ecosystem.choose_release(top, release)
         options[ecosystem.name] = ecosystem.read_options(top, placements)
+    setups = [ecosystem.sandbox_setup(options[ecosystem.name]) for ecosystem in ECOSYSTEMS.values()]
+    env = {name: value for setup in setups for name, value in setup.env.items()} | _ENV.read(top, _variable_name)
     return Spec(
         path=path,
         name=name,
@@ -102,8 +104,8 @@ def load_spec(path: Path) -> Spec:
         release=release or DEFAULT_RELEASE,
         options=options,
         files=dict(sorted(placements.files.items())),
-        env=dict(sorted(_ENV.read(top, _variable_name).items())),
-        sandbox=_sandbox_defaults(_SANDBOX.read(top)),
+        env=dict(sorted(env.items())),
+        sandbox=_sandbox_defaults(_SANDBOX.read(top), [step for setup in setups for step in setup.prepare]),
     )
 
 
@@ -113,9 +115,9 @@ def _variable_name(table: Table, name: str) -> str:
     return name
 
 
-def _sandbox_defaults(table: Table) -> SandboxDefaults:
+def _sandbox_defaults(table: Table, first_steps: list[str]) -> SandboxDefaults:
     hosts = sorted_set(_ALLOW_HOSTS.read(table))
-    steps = _PREPARE.read(table)
+    steps = (*first_steps, *_PREPARE.read(table))
     if len(steps) > limits.MAX_PREPARE_STEPS:
         problem = f"has {len(steps)} commands, and the limit is {limits.MAX_PREPARE_STEPS}"
         raise table.error(_PREPARE.name, problem, "move them into a script")

@@ -4,12 +4,16 @@
 #
 # Inputs:
 #   agent        the folder of the guest agent's code
+#   programs     optionally, more folders of code, by the name that each gets
 #   documents    the JSON text of each record, by its name
 #   nixDocument  a list with the record that closure.sh wrote, or an empty list if the spec has no Nix packages
 #   interpreter and compile, for compile_bytecode
 folder=root${guest[envbuildFiles]}
 mkdir -p "$folder/meta"
 cp -r --no-preserve=mode "$agent" "$folder/guest"
+for name in "${!programs[@]}"; do
+    cp -r --no-preserve=mode "${programs[$name]}" "$folder/$name"
+done
 for name in "${!documents[@]}"; do
     printf '%s\n' "${documents[$name]}" >"$folder/meta/$name.json"
 done
