@@ -38,6 +38,9 @@ Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
 """The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
 
+Embedding = Literal["go-program", "rust-program", "jar", "wheel-sbom"]
+"""The kinds of file that say which packages they hold."""
+
 
 @dataclass(frozen=True)
 class System:
@@ -50,12 +53,15 @@ class System:
 
 @dataclass(frozen=True)
 class Package:
-    """One installed copy of a package."""
+    """One copy of a package: installed, or embedded in a file, as a Go module is in a program."""
 
     ecosystem: str
-    """The type of its package URL, such as `deb` or `pypi`."""
+    """The type of its package URL, such as `deb` or `pypi`. An embedded package can be of any type. The usual ones are
+    `golang`, `cargo` and `maven`, and `generic` is for one that does not say where it was published."""
     name: str
+    """For `golang` this is the module's path, or `stdlib`. For `maven` it is `group:artifact`."""
     version: str
+    """It is empty if an embedded package states none. A Go module's is like `v1.2.3`, and `stdlib`'s like `1.24.2`."""
     purl: str
     """Its package URL, the standard identifier, such as `pkg:pypi/idna@3.6`."""
     location: str
@@ -71,7 +77,7 @@ class Package:
     depends: tuple[str, ...] = ()
     """The `ref` of each installed package that it needs."""
     parent: str | None = None
-    """The `ref` of the package that carries it as a vendored copy."""
+    """The `ref` of the installed package that carries it, as a vendored copy or embedded in one of its files."""
     provides: tuple[str, ...] = ()
     """The purls of the Python and npm packages that a Debian package installs, and that are not listed again."""
     digest: str = ""
@@ -79,11 +85,20 @@ class Package:
     file_count: int = 0
     modified: bool = False
     """Whether some of its content differs from what the package's own metadata records."""
+    embedded: Embedding | None = None
+    """How it is embedded in the file at `location`, or None if it is installed."""
+    member: str = ""
+    """For a jar inside a jar, its path within the file at `location`. Further levels are joined by `!/`."""
+
+    @property
+    def place(self) -> str:
+        """Its location, followed by its path within that file if it has one, as in `/app.war!/WEB-INF/lib/a.jar`."""
+        return f"{self.location}!/{self.member}" if self.member else self.location
 
     @property
     def ref(self) -> str:
         """An identifier that is unique in an inventory, even if one purl is installed in several places."""
-        return f"{self.purl}#{self.location.lstrip('/')}"
+        return f"{self.purl}#{self.place.lstrip('/')}"
 
 
 @dataclass(frozen=True)
@@ -146,11 +161,14 @@ class Inventory:
     """A digest of every path with its kind, mode, user, group and content."""
     system: System | None = None
     packages: tuple[Package, ...] = ()
+    """The installed packages, with the vendored copies that have a package record of their own."""
     models: tuple[Model, ...] = ()
     stray: bytes = field(default=b"", repr=False)
     """The files that `stray_files` yields, as `pack` serialises them."""
     accounted: bytes = field(default=b"", repr=False)
     """All the other files, in the same form."""
+    embedded: tuple[Package, ...] = ()
+    """The packages that files carry inside them. One has no `parent` if no package owns its file."""
 
     def stray_files(self) -> Iterator[File]:
         """Yield the files that no package accounts for, because they are unowned, unreadable or modified."""
@@ -169,6 +187,8 @@ class Inventory:
             "system": self.system,
             "packages": self.packages,
             "models": self.models,
+            # There can be thousands of these, and most of their fields are empty.
+            "embedded": [_without_defaults(package) for package in self.embedded],
             "sizes": [len(self.stray), len(self.accounted)],
         }
         return b"".join([json.dumps(head, default=vars).encode(), b"\n", self.stray, self.accounted])
@@ -190,6 +210,7 @@ class Inventory:
                 tuple(_load_model(model) for model in head["models"]),
                 data[start : start + stray],
                 data[start + stray :],
+                tuple(Package(**_lists_to_tuples(package)) for package in head.get("embedded", ())),
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise MalformedError(f"the stored inventory is damaged: {error}") from None
@@ -236,6 +257,10 @@ def _unpack(packed: bytes) -> Iterator[File]:
         end = len(packed) if newline == -1 else newline + 1
         yield from map(File._make, json.loads(b"[" + packed[start : end - 1].replace(b"\n", b",") + b"]"))
         start = end
+
+
+def _without_defaults(package: Package) -> dict[str, Any]:
+    return {key: value for key, value in vars(package).items() if value or key == "version"}
 
 
 def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
