@@ -9,16 +9,18 @@ and values, and `NOT_EXAMINED_TEXT`. Do not reword any of them, or images that a
 
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename
 from typing import NamedTuple
 
 from envbuild_attest.scan.inventory import File, Inventory, Model, Package
+from envbuild_attest.scan.revision import LOOKS_INSIDE, REVISION
 from envbuild_core.digests import hex_of
 
 SPEC_VERSION = "1.6"
 ROOT_REF = "root"
 MODEL_TYPE = "machine-learning-model"
+_EMBEDDED_REF = "embedded:"
 
 # The properties of the document as a whole.
 TREE_DIGEST = "envbuild:tree:digest"
@@ -60,15 +62,25 @@ class Claim(NamedTuple):
     properties: Properties = ()
     card: CardClaim | None = None
     parent: str | None = None
-    """The `ref` of the component in which it is nested, if it is a vendored copy."""
+    """The `ref` of the component in which it is nested, if it is a vendored copy or an embedded package."""
     depends: tuple[str, ...] = ()
     """The `ref` of each component that it depends on."""
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether it is a package inside a file, and not an installed one."""
+        return self.ref.startswith(_EMBEDDED_REF)
+
+    @property
+    def ecosystem(self) -> str:
+        """The type in its purl, or an empty string if it has none."""
+        return self.purl.removeprefix("pkg:").partition("/")[0]
 
     @property
     def cataloguer(self) -> str:
         """The part of the scanner that finds such a component, under the name that `scan/revision.py` uses."""
         kinds = {MODEL_TYPE: "models", "file": "files", "operating-system": "system"}
-        return kinds.get(self.type) or self.purl.removeprefix("pkg:").partition("/")[0]
+        return "embedded" if self.is_embedded else kinds.get(self.type, self.ecosystem)
 
 
 @dataclass(frozen=True)
@@ -86,13 +98,18 @@ class Claims:
         return uuid.uuid5(uuid.NAMESPACE_URL, f"envbuild:{self.root.sha256}")
 
 
-def claims_of(inventory: Inventory, *, name: str, digest: str | None) -> Claims:
-    """Return what a true SBOM of an inventory says. `digest` is the image's, or None for a folder or a file."""
+def claims_of(inventory: Inventory, *, name: str, digest: str | None, revision: int = REVISION) -> Claims:
+    """Return what a true SBOM of an inventory says. `digest` is the image's, or None for a folder or a file.
+
+    For an earlier `revision` of the scanner, the kinds of claim that it did not make yet are left out.
+    """
+    if revision < LOOKS_INSIDE:
+        inventory = replace(inventory, embedded=(), unexamined=(), overlaps=())
     components = {claim.ref: claim for claim in _components(inventory)}
     root = Claim(
         ROOT_REF,
         "container" if digest else "file",
-        _escaped(name),
+        escaped(name),
         version=digest or "",
         sha256=hex_of(digest or inventory.tree_digest),
         depends=top_level(components),
@@ -125,9 +142,10 @@ def compositions(components: Mapping[str, Claim]) -> list[dict[str, object]]:
     """Return CycloneDX's `compositions`, which say how complete the SBOM is.
 
     The root is complete, because every file is either listed or owned by a listed package. Each package is incomplete,
-    because the scanner does not look for other code that was linked or bundled into the package's files.
+    because the scanner finds code that was linked or bundled into its files only where that code left a record.
     """
-    packages = sorted(ref for ref, claim in components.items() if claim.purl and claim.type != MODEL_TYPE)
+    installed = (claim for claim in components.values() if claim.purl and not claim.is_embedded)
+    packages = sorted(claim.ref for claim in installed if claim.type != MODEL_TYPE)
     return [
         {"bom-ref": "envbuild:every-file", "aggregate": "complete", "assemblies": [ROOT_REF]},
         {"bom-ref": NOT_EXAMINED, "aggregate": "incomplete", "assemblies": packages},
@@ -140,12 +158,13 @@ def _components(inventory: Inventory) -> Iterator[Claim]:
     # Vendored copies come last, so that each one follows its parent.
     yield from map(_package_claim, sorted(inventory.packages, key=lambda package: package.parent is not None))
     yield from map(_model_claim, inventory.models)
-    yield from map(_file_claim, inventory.stray_files())
+    yield from _file_claims(inventory)
+    yield from map(_embedded_claim, inventory.embedded)
 
 
 def _package_claim(package: Package) -> Claim:
     return Claim(
-        _escaped(package.ref),
+        escaped(package.ref),
         "application" if package.ecosystem == "generic" else "library",
         package.name,
         package.version,
@@ -154,7 +173,7 @@ def _package_claim(package: Package) -> Claim:
         package.description,
         package.supplier,
         package.licenses,
-        paths=(_escaped(package.location),),
+        paths=(escaped(package.location),),
         properties=_properties(
             "envbuild:package:",
             source=f"{package.source}@{package.source_version}" if package.source else "",
@@ -162,8 +181,23 @@ def _package_claim(package: Package) -> Claim:
             files=str(package.file_count) if package.file_count else "",
             modified="true" if package.modified else "",
         ),
-        parent=_escaped(package.parent) if package.parent else None,
-        depends=tuple(sorted(map(_escaped, package.depends))),
+        parent=escaped(package.parent) if package.parent else None,
+        depends=tuple(sorted(map(escaped, package.depends))),
+    )
+
+
+def _embedded_claim(package: Package) -> Claim:
+    """Describe a package inside a file. It is nested in the package that ships the file, or else in the file."""
+    return Claim(
+        _EMBEDDED_REF + escaped(package.ref),
+        "library",
+        package.name,
+        package.version,
+        package.purl,
+        licenses=package.licenses,
+        paths=(escaped(package.place),),
+        properties=_properties("envbuild:package:", embedded=package.embedded or ""),
+        parent=escaped(package.parent or f"file:{package.location}"),
     )
 
 
@@ -178,9 +212,9 @@ def _model_claim(model: Model) -> Claim:
     claim = Claim(
         f"model:{model.digest}",
         MODEL_TYPE,
-        _escaped(basename(model.paths[0])),
+        escaped(basename(model.paths[0])),
         sha256=hex_of(model.digest),
-        paths=tuple(sorted(map(_escaped, model.paths))),
+        paths=tuple(sorted(map(escaped, model.paths))),
         # Unlike the other properties, the imports are stated even when there are none.
         properties=tuple(sorted((*properties, ("envbuild:model:imports", ",".join(model.imports))))),
     )
@@ -204,16 +238,31 @@ def _model_claim(model: Model) -> Claim:
     )
 
 
-def _file_claim(file: File) -> Claim:
+def _file_claims(inventory: Inventory) -> Iterator[Claim]:
+    """Yield the files that no package accounts for, that packages disagree about, or that were not examined in full."""
+    overlaps, unexamined = dict(inventory.overlaps), dict(inventory.unexamined)
+    for file in inventory.files() if overlaps or unexamined else inventory.stray_files():
+        if file.is_stray or file.path in overlaps or file.path in unexamined:
+            yield _file_claim(file, overlaps.get(file.path, ()), unexamined.get(file.path, ""))
+
+
+def _file_claim(file: File, overlapping: tuple[str, ...], not_examined: str) -> Claim:
     if not file.content:
         status = "unread"
-    elif file.modified:
+    elif file.modified or overlapping:
         status = "modified"
-    else:
+    elif file.owner is None:
         status = "unowned"
-    path, link = _escaped(file.path), file.kind == "symlink"
+    else:
+        status = "unexamined"
+    path, link = escaped(file.path), file.kind == "symlink"
     properties = _properties(
-        "envbuild:file:", status=status, owner=_escaped(file.owner or ""), target=_escaped(file.content) if link else ""
+        "envbuild:file:",
+        status=status,
+        owner=escaped(file.owner or ""),
+        target=escaped(file.content) if link else "",
+        overlap=",".join(ref.partition("#")[0] for ref in overlapping),
+        not_examined=not_examined,
     )
     return Claim(f"file:{path}", "file", path, sha256="" if link else file.content, properties=properties)
 
@@ -223,7 +272,7 @@ def _properties(prefix: str, **values: str) -> Properties:
     return tuple(sorted((prefix + key.replace("_", "-"), value) for key, value in values.items() if value))
 
 
-def _escaped(path: str) -> str:
+def escaped(path: str) -> str:
     """Return a path as valid, printable text, with Python's escapes for any other character.
 
     Backslashes are doubled, so that no two paths give the same text.

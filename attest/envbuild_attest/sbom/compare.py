@@ -1,8 +1,8 @@
 """Checks every claim of a signed SBOM against the inventory that was derived from the image's own bytes.
 
-Any difference is a mismatch, with one exception. An SBOM states the revision of the scanner that made it. If a
-cataloguer has changed since that revision (`scan/revision.py`), a difference in its components is only a warning, so
-that upgrading envbuild does not lock out old images. The digest of the file tree must match in every case.
+Any difference is a mismatch, with one exception, so that upgrading envbuild does not lock out old images. An SBOM
+states the revision of the scanner that made it. What a later revision added, changed or rated again
+(`scan/revision.py`) gives only a warning. The digest of the file tree must match in every case.
 """
 
 import re
@@ -12,6 +12,7 @@ from typing import Any
 
 from envbuild_attest.sbom import claims
 from envbuild_attest.sbom.claims import Claim, Claims
+from envbuild_attest.sbom.older import older_sbom_warning, rated_again
 from envbuild_attest.sbom.read import UNLISTED_TYPE, SbomDocument, read_document
 from envbuild_attest.scan import revision
 from envbuild_attest.scan.inventory import Inventory
@@ -45,10 +46,12 @@ def compare(signed: dict[str, Any], inventory: Inventory, *, name: str, digest: 
     if not re.fullmatch(r"[1-9][0-9]{0,8}", signed_revision):
         return Comparison(("the signed SBOM names no scanner revision",))
     changed = revision.changed_since(int(signed_revision))
-    live = claims.claims_of(inventory, name=name, digest=digest)
+    live = claims.claims_of(inventory, name=name, digest=digest, revision=int(signed_revision))
+    rerated = rated_again(document.claims, live, inventory) if "ratings" in changed else set()
 
-    mismatches, warnings = [], []
-    for cataloguers, message in _component_differences(document.claims, live):
+    mismatches = []
+    warnings = list(older_sbom_warning(inventory, int(signed_revision), len(rerated)))
+    for cataloguers, message in _component_differences(document.claims, live, rerated):
         if cataloguers <= changed:
             warnings.append(f"{message} (envbuild's scanner has changed since it was signed)")
         else:
@@ -84,9 +87,14 @@ def _document_differences(document: SbomDocument, live: Claims) -> Iterator[str]
         yield "the signed SBOM has properties that cannot be checked"
 
 
-def _component_differences(signed: Claims, live: Claims) -> Iterator[tuple[set[str], str]]:
-    """Yield a message for each component that differs, with the cataloguers that must have changed to excuse it."""
+def _component_differences(signed: Claims, live: Claims, excused: set[str]) -> Iterator[tuple[set[str], str]]:
+    """Yield a message for each component that differs, with the cataloguers that must have changed to excuse it.
+
+    The components whose refs are in `excused` are passed over.
+    """
     for ref, actual in live.components.items():
+        if ref in excused:
+            continue
         stated = signed.components.get(ref)
         if stated is None or stated.type == UNLISTED_TYPE:
             yield {actual.cataloguer}, f"the image has {_label(actual)}, which the signed SBOM omits"
@@ -94,7 +102,7 @@ def _component_differences(signed: Claims, live: Claims) -> Iterator[tuple[set[s
             details = "; ".join(_field_differences(stated, actual))
             yield {actual.cataloguer, stated.cataloguer}, f"the signed SBOM is wrong about {_label(actual)}: {details}"
     for ref, stated in signed.components.items():
-        if ref not in live.components:
+        if ref not in live.components and ref not in excused:
             yield {stated.cataloguer}, f"the signed SBOM lists {_label(stated)}, which the image does not have"
 
 
@@ -117,7 +125,8 @@ def _label(claim: Claim) -> str:
         return f"the model {_shown(claim.paths[0] if claim.paths else claim.name)}"
     if claim.type == "file":
         return _shown(f"the file {claim.name}")
-    return _shown(f"{claim.name} {claim.version}".strip())
+    name = _shown(f"{claim.name} {claim.version}".strip())
+    return f"{name} inside {_shown(claim.paths)}" if claim.is_embedded else name
 
 
 def _shown(value: object) -> str:

@@ -31,7 +31,7 @@ def render(inventory: Inventory, *, name: str, digest: str | None) -> dict[str, 
     The CycloneDX library takes quadratic time to assemble a document with many components. So it serialises only the
     header and each single component, and they are put together here.
     """
-    stated = claims.claims_of(inventory, name=name, digest=digest)
+    stated = claims.claims_of(inventory, name=name, digest=digest, revision=REVISION)
     document = _header(stated, inventory)
     written: dict[str, dict[str, Any]] = {}
     document["components"] = []
@@ -39,7 +39,8 @@ def render(inventory: Inventory, *, name: str, digest: str | None) -> dict[str, 
         written[ref] = _component(claim)
         container = written[claim.parent] if claim.parent else document
         container.setdefault("components", []).append(written[ref])
-    graph = [stated.root, *(claim for claim in stated.components.values() if claim.purl)]
+    # An entry in the graph would say that an embedded package has no dependencies, which is not known.
+    graph = [stated.root, *(claim for claim in stated.components.values() if claim.purl and not claim.is_embedded)]
     document["dependencies"] = [{"ref": claim.ref, "dependsOn": list(claim.depends)} for claim in graph]
     document["compositions"] = claims.compositions(stated.components)
     return document

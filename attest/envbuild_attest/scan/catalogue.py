@@ -8,6 +8,7 @@ from dataclasses import replace
 from envbuild_attest.scan.cataloguers.system import BOOT_LAYERS, read_system
 from envbuild_attest.scan.cataloguers.table import CATALOGUERS
 from envbuild_attest.scan.contents import FileContent, read_contents
+from envbuild_attest.scan.embedded.search import find_embedded
 from envbuild_attest.scan.index import TreeIndex
 from envbuild_attest.scan.inventory import File, Inventory, Model, ModelCard, Package, pack
 from envbuild_attest.scan.models.sighting import Sighting
@@ -18,8 +19,8 @@ from envbuild_attest.scan.tree import FileTree, TreeEntry
 def scan_tree(tree: FileTree, *, previous: Inventory | None = None, changed: Collection[str] = ()) -> Inventory:
     """Return the inventory of a tree.
 
-    Given the `previous` inventory of the same tree, this reads only the package records and the files that are new or
-    in `changed`.
+    Given the `previous` inventory of the same tree, this reads only the package records, the lists of embedded
+    packages, and the files that are new or in `changed`.
     """
     if previous is None:
         return catalogue(TreeIndex(tree))
@@ -46,6 +47,8 @@ def catalogue(
     files = {entry.path: _file(entry, contents, ownership) for entry in entries if entry.kind != "dir"}
     packages = {package.ref: package for package in (*_packages(ownership.packages, files.values()), *boot)}
     cards = {path: card for cataloguer in CATALOGUERS for path, card in cataloguer.model_cards(index).items()}
+    carriers = (file for file in files.values() if file.kind == "file" and contents[file.path].may_carry)
+    embedded, unexamined = find_embedded(index, carriers)
     return Inventory(
         tree_digest=_digest(
             f"{entry.path}\0{entry.kind} {entry.mode:o} {entry.uid} {entry.gid}\0"
@@ -55,8 +58,11 @@ def catalogue(
         system=system,
         packages=tuple(packages[ref] for ref in sorted(packages)),
         models=tuple(_models(files.values(), contents, packages, cards)),
-        stray=pack(file for file in files.values() if _is_stray(file)),
-        accounted=pack(file for file in files.values() if not _is_stray(file)),
+        stray=pack(file for file in files.values() if file.is_stray),
+        accounted=pack(file for file in files.values() if not file.is_stray),
+        embedded=embedded,
+        unexamined=unexamined,
+        overlaps=ownership.overlaps(),
     )
 
 
@@ -67,8 +73,9 @@ def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, FileCo
         for model in previous.models
         for path in model.paths
     }
+    carriers = {package.location for package in previous.embedded} | {each.path for each in previous.unexamined}
     return {
-        file.path: FileContent(file.content, file.md5, sightings.get(file.path))
+        file.path: FileContent(file.content, file.md5, sightings.get(file.path), file.path in carriers)
         for file in previous.files()
         if file.kind == "file" and file.path not in changed
     }
@@ -87,14 +94,9 @@ def _file(entry: TreeEntry, contents: Mapping[str, FileContent], ownership: Owne
             owner,
             bool(recorded),
         )
-    sha256, md5, _ = contents[entry.path]
+    sha256, md5, *_ = contents[entry.path]
     modified = bool(sha256) and recorded not in (None, f"sha256:{sha256}", f"md5:{md5}")
     return File(entry.path, "file", entry.mode, sha256, md5, owner, modified)
-
-
-def _is_stray(file: File) -> bool:
-    """Return whether no package vouches for a file: it is unowned or modified, or its content is unknown."""
-    return file.owner is None or file.modified or not file.content
 
 
 def _packages(packages: Mapping[str, Package], files: Iterable[File]) -> Iterator[Package]:

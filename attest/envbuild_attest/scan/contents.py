@@ -1,4 +1,4 @@
-"""Reads the content of a tree's files, to hash each one and to examine it for a model."""
+"""Reads the content of a tree's files, to hash each one and to examine it for a model or for packages inside it."""
 
 import hashlib
 import os
@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import NamedTuple
 
+from envbuild_attest.scan.embedded.search import HEAD_BYTES, may_carry
 from envbuild_attest.scan.models.detect import detect
 from envbuild_attest.scan.models.sighting import Sighting
 from envbuild_attest.scan.tree import FileTree, TreeEntry
@@ -24,6 +25,8 @@ class FileContent(NamedTuple):
     md5: str
     """In hex. It is empty unless it was asked for, to compare with dpkg's records."""
     model: Sighting | None = None
+    may_carry: bool = False
+    """Whether it is of a kind that can have packages inside it."""
 
 
 def read_contents(tree: FileTree, files: Sequence[TreeEntry], with_md5: Container[str]) -> dict[str, FileContent]:
@@ -42,6 +45,8 @@ def read_contents(tree: FileTree, files: Sequence[TreeEntry], with_md5: Containe
             with tree.open(entry.path) as file:
                 sighting = detect(file, entry.size) if model else None
                 file.seek(0)
+                carrier = may_carry(entry.path, file.read(HEAD_BYTES))
+                file.seek(0)
                 # A read allocates all that it asks for, so ask for little from a small file.
                 while hashes and not stopped.is_set() and (data := file.read(min(entry.size + 1, _PIECE_BYTES))):
                     sha256.update(data)
@@ -49,7 +54,7 @@ def read_contents(tree: FileTree, files: Sequence[TreeEntry], with_md5: Containe
                         md5.update(data)
         except (PermissionError, FileNotFoundError):
             return FileContent("", "")
-        return FileContent(sha256.hexdigest(), md5.hexdigest() if md5 else "", sighting)
+        return FileContent(sha256.hexdigest(), md5.hexdigest() if md5 else "", sighting, carrier)
 
     large = sorted((entry for entry in files if entry.size >= _LARGE_BYTES), key=lambda entry: -entry.size)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))

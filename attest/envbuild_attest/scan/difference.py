@@ -1,7 +1,7 @@
 """Compares two inventories, for `envbuild diff` and for reporting what a sandbox has installed since it booted."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,13 +46,15 @@ class Difference:
     packages: tuple[Change, ...]
     models: tuple[Change, ...]
     files: tuple[Change, ...]
+    embedded: tuple[Change, ...] = ()
+    """The changes to the packages inside files. Each follows from a change in `files`."""
 
     def __bool__(self) -> bool:
         return bool(self.packages or self.models or self.files)
 
     def to_json(self) -> dict[str, dict[str, list[dict[str, Any]]]]:
-        """Return the changes under `packages`, `models` and `files`, each grouped by the kind of change."""
-        groups = {"packages": self.packages, "models": self.models, "files": self.files}
+        """Return the changes under `packages`, `models`, `files` and `embedded`, grouped by the kind of change."""
+        groups = {"packages": self.packages, "models": self.models, "files": self.files, "embedded": self.embedded}
         return {
             title: {kind: [change.to_json() for change in changes if change.kind == kind] for kind in KINDS}
             for title, changes in groups.items()
@@ -62,13 +64,38 @@ class Difference:
 def difference(old: Inventory, new: Inventory) -> Difference:
     """Return the changes that lead from `old` to `new`."""
     return Difference(
-        tuple(_package_changes(old, new)),
+        tuple(_package_changes(old.packages, new.packages)),
         tuple(_model_changes(old, new)),
         tuple(sorted(_file_changes(old, new), key=lambda change: change.name)),
+        tuple(_embedded_changes(old, new)),
     )
 
 
-def _package_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
+def _embedded_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
+    """Yield the changes inside each package that ships others, and inside each file that no package ships.
+
+    A file's path often has a version in it. So what an upgraded package still holds is no change, wherever it now is.
+    """
+    before, after = _embedded_by_carrier(old), _embedded_by_carrier(new)
+    for carrier in sorted(before | after):
+        held, holds = before.get(carrier, {}), after.get(carrier, {})
+        removed = (package for purl, package in held.items() if purl not in holds)
+        added = (package for purl, package in holds.items() if purl not in held)
+        for change in _package_changes(removed, added):
+            sides = (side and {**side, "carrier": carrier} for side in (change.before, change.after))
+            yield Change(change.name, *sides)
+
+
+def _embedded_by_carrier(inventory: Inventory) -> dict[str, dict[str, Package]]:
+    """Return the embedded packages by their purls, under the name of their parent or else the path of their file."""
+    names: dict[str | None, str] = {package.ref: package.name for package in inventory.packages}
+    carriers: dict[str, dict[str, Package]] = defaultdict(dict)
+    for package in inventory.embedded:
+        carriers[names.get(package.parent, package.location)].setdefault(package.purl, package)
+    return carriers
+
+
+def _package_changes(old: Iterable[Package], new: Iterable[Package]) -> Iterator[Change]:
     """Yield the changes to packages, each of which can be installed in several versions and places.
 
     Copies that are the same in both inventories are set aside first. Each remaining old copy is then paired with a new
@@ -91,10 +118,10 @@ def _package_changes(old: Inventory, new: Inventory) -> Iterator[Change]:
             yield Change(package.name, None, _package_details(package))
 
 
-def _copies_by_package(inventory: Inventory) -> dict[tuple[str, str], list[Package]]:
+def _copies_by_package(packages: Iterable[Package]) -> dict[tuple[str, str], list[Package]]:
     """Group packages by their ecosystem and their purl without its version and qualifiers."""
     copies: dict[tuple[str, str], list[Package]] = defaultdict(list)
-    for package in inventory.packages:
+    for package in packages:
         copies[package.ecosystem, package.purl.partition("@")[0].partition("?")[0]].append(package)
     return copies
 

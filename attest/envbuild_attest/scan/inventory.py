@@ -36,7 +36,7 @@ _UNPACK_BATCH_BYTES = 1 << 20
 
 Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
-"""The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
+"""The ratings of a model, from the least risky to the most. docs/models.md says what each one means."""
 
 Embedding = Literal["go-program", "rust-program", "jar", "wheel-sbom"]
 """The kinds of file that say which packages they hold."""
@@ -152,6 +152,26 @@ class File(NamedTuple):
     modified: bool = False
     """Whether it differs from the hash that its owner records."""
 
+    @property
+    def is_stray(self) -> bool:
+        """Whether no package vouches for it: it is unowned or modified, or its content is unknown."""
+        return self.owner is None or self.modified or not self.content
+
+
+class Overlap(NamedTuple):
+    """A file that several packages record, with different hashes."""
+
+    path: str
+    packages: tuple[str, ...]
+    """The `ref` of each of those packages, sorted."""
+
+
+class Unexamined(NamedTuple):
+    """A file that carries packages, not all of which could be read."""
+
+    path: str
+    reason: str
+
 
 @dataclass(frozen=True)
 class Inventory:
@@ -168,7 +188,9 @@ class Inventory:
     accounted: bytes = field(default=b"", repr=False)
     """All the other files, in the same form."""
     embedded: tuple[Package, ...] = ()
-    """The packages that files carry inside them. One has no `parent` if no package owns its file."""
+    """The packages that files carry inside them. One has no `parent` if no package ships its file."""
+    unexamined: tuple[Unexamined, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
 
     def stray_files(self) -> Iterator[File]:
         """Yield the files that no package accounts for, because they are unowned, unreadable or modified."""
@@ -189,6 +211,8 @@ class Inventory:
             "models": self.models,
             # There can be thousands of these, and most of their fields are empty.
             "embedded": [_without_defaults(package) for package in self.embedded],
+            "unexamined": self.unexamined,
+            "overlaps": self.overlaps,
             "sizes": [len(self.stray), len(self.accounted)],
         }
         return b"".join([json.dumps(head, default=vars).encode(), b"\n", self.stray, self.accounted])
@@ -211,6 +235,8 @@ class Inventory:
                 data[start : start + stray],
                 data[start + stray :],
                 tuple(Package(**_lists_to_tuples(package)) for package in head.get("embedded", ())),
+                tuple(map(Unexamined._make, head.get("unexamined", ()))),
+                tuple(Overlap(path, tuple(refs)) for path, refs in head.get("overlaps", ())),
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise MalformedError(f"the stored inventory is damaged: {error}") from None
