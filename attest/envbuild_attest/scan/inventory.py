@@ -36,7 +36,7 @@ _UNPACK_BATCH_BYTES = 1 << 20
 
 Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
-"""The ratings of a model, from the least risky to the most. docs/models.md says what each one means."""
+"""The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
 
 Embedding = Literal["go-program", "rust-program", "jar", "wheel-sbom"]
 """The kinds of file that say which packages they hold."""
@@ -210,7 +210,7 @@ class Inventory:
             "packages": self.packages,
             "models": self.models,
             # There can be thousands of these, and most of their fields are empty.
-            "embedded": [_without_defaults(package) for package in self.embedded],
+            "embedded": [{k: v for k, v in vars(each).items() if v or k == "version"} for each in self.embedded],
             "unexamined": self.unexamined,
             "overlaps": self.overlaps,
             "sizes": [len(self.stray), len(self.accounted)],
@@ -283,10 +283,6 @@ def _unpack(packed: bytes) -> Iterator[File]:
         end = len(packed) if newline == -1 else newline + 1
         yield from map(File._make, json.loads(b"[" + packed[start : end - 1].replace(b"\n", b",") + b"]"))
         start = end
-
-
-def _without_defaults(package: Package) -> dict[str, Any]:
-    return {key: value for key, value in vars(package).items() if value or key == "version"}
 
 
 def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -33,9 +33,8 @@ def elf(name, content, *, wide=True, order="<", stripped=False):
 
 def pe(name, content):
     """Return a Windows program with `content` in a section."""
-    header = b"MZ".ljust(60, b"\0") + struct.pack("<I4s2xH12xH2xH22xQ", 64, b"PE\0\0", 2, 32, 0x20B, DATA_ADDRESS)
-    rows = ((name, 0, len(content), 256), (b".symtab", len(content), 0, 0))
-    return (header + b"".join(struct.pack("<8s4xIII16x", *row) for row in rows)).ljust(256, b"\0") + content
+    header = b"MZ".ljust(60, b"\0") + struct.pack("<I4s2xH12xH2xH22xQ", 64, b"PE\0\0", 1, 32, 0x20B, DATA_ADDRESS)
+    return (header + struct.pack("<8s4xIII16x", name, 0, len(content), 256)).ljust(256, b"\0") + content
 
 
 def mach_o(name, content):

@@ -26,7 +26,7 @@ _DAMAGED = "its Go build information is damaged"
 def find_header(program: Executable) -> int | None:
     """Return the offset of the header in the file, or None if Go did not build this program."""
     section = program.section(b".go.buildinfo", b"__go_buildinfo", WRITABLE_SEGMENT)
-    if section is None and program.section(b".symtab") and program.read(0, 2) == b"MZ":
+    if section is None and program.read(0, 2) == b"MZ":
         section = program.section(b".data")  # On Windows it has no section of its own.
     if section is None:
         return None

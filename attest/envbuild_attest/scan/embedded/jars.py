@@ -1,7 +1,6 @@
 """Reads Java archives, and the archives nested in them, as in a web application or a Spring Boot program."""
 
 import io
-import re
 import struct
 import zipfile
 import zlib
@@ -18,7 +17,6 @@ SIGNATURE = b"PK\x03\x04"
 SUFFIXES = (".jar", ".war", ".ear", ".aar", ".hpi", ".jpi", ".nar", ".kar", ".sar")
 
 _MANIFEST = "META-INF/MANIFEST.MF"
-_POM = re.compile(r"(?:^|/)META-INF/maven/.+/pom\.properties\Z")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError, RuntimeError)
 _DAMAGED = "it is or holds a damaged jar"
 
@@ -60,7 +58,7 @@ class _JarWalk:
                 manifest = self._read(archive, info, limits.MAX_EMBEDDED_LIST_BYTES)
             elif info.filename.lower().endswith(SUFFIXES) and info.file_size:
                 nested.append(info)
-            elif _POM.search(info.filename):
+            elif info.filename.endswith("/pom.properties") and "META-INF/maven/" in info.filename:
                 artifacts.append(maven_artifact(self._read(archive, info, limits.MAX_EMBEDDED_LIST_BYTES)))
 
         found = [artifact for artifact in artifacts if artifact]
@@ -109,6 +107,6 @@ class _IndexBoundedFile(io.BufferedReader):
         super().__init__(Positioned(read_at, size))
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size is not None and size > limits.MAX_JAR_INDEX_BYTES:
+        if size is not None and size > limits.MAX_ARCHIVE_INDEX_BYTES:
             raise OverLimitError("its index is over the limit")
         return super().read(size)

@@ -25,16 +25,18 @@ def find_embedded(index: TreeIndex, files: Iterable[File]) -> tuple[tuple[Packag
     """Return the packages inside `files`, and the files whose packages could not all be read."""
     packages: list[Package] = []
     unexamined = []
+    total = 0  # A package that a file repeats counts each time, since reading it takes as long.
     for file in files:
         # A package does not answer for a file that was changed after it was installed.
         parent = None if file.modified else file.owner
-        room = min(limits.MAX_FILE_EMBEDDED_PACKAGES, limits.MAX_TREE_EMBEDDED_PACKAGES - len(packages))
+        limit = min(total + limits.MAX_FILE_EMBEDDED_PACKAGES, limits.MAX_TREE_EMBEDDED_PACKAGES)
         found: dict[str, Package] = {}
         try:
             with index.tree.open(file.path) as stream:
                 for kind, carried in _read(stream, index.entries[file.path].size, file.path):
-                    if len(found) >= room:
+                    if total >= limit:
                         raise UnreadError("it lists more packages than the limit")
+                    total += 1
                     package = Package(**carried._asdict(), location=file.path, parent=parent, embedded=kind)
                     found.setdefault(package.ref, package)
         except UnreadError as error:

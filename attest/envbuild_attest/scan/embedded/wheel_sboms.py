@@ -72,7 +72,9 @@ def _package(url: object, name: object, version: object, licenses: list[Any]) ->
     package = _from_purl(url, stated_version)
     if package is None and line(name):
         package = unpublished(line(name), stated_version)
-    return package._replace(licenses=license_names(licenses)) if package else None
+    if package is None:
+        return None
+    return package._replace(licenses=license_names(licenses[: limits.MAX_EMBEDDED_LICENSES]))
 
 
 def _from_purl(url: object, stated_version: str) -> Carried | None:

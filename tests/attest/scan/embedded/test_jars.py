@@ -71,7 +71,7 @@ def test_nesting_is_bounded(inside):
 
 
 @pytest.mark.parametrize(
-    "limit", ["MAX_NESTED_JAR_BYTES", "MAX_EMBEDDED_LIST_BYTES", "MAX_JAR_INDEX_BYTES", "MAX_ARCHIVE_MEMBERS"]
+    "limit", ["MAX_NESTED_JAR_BYTES", "MAX_EMBEDDED_LIST_BYTES", "MAX_ARCHIVE_INDEX_BYTES", "MAX_ARCHIVE_MEMBERS"]
 )
 def test_a_jar_over_a_limit_is_reported(inside, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 2)
