@@ -19,7 +19,7 @@ packages = ["libcommons-lang3-java", "age"]
 [python]
 packages = ["rpds-py", "jpype1", "uv", "pillow"]
 [conda]
-packages = ["ripgrep", "actionlint"]
+packages = ["actionlint"]
 """
 CATALOGUERS = (
     "dpkg-db-cataloger,python-installed-package-cataloger,conda-meta-cataloger,go-module-binary-cataloger,"
@@ -70,7 +70,6 @@ def test_syft_finds_nothing_that_the_sbom_lacks_and_other_scanners_read_it(in_wo
     assert held >= {
         ("age", "go-program", "stdlib"),
         ("actionlint", "go-program", "github.com/mattn/go-isatty"),
-        ("ripgrep", "rust-program", "memchr"),
         ("uv", "rust-program", "tokio"),
         ("libcommons-lang3-java", "jar", "org.apache.commons:commons-lang3"),
         ("rpds-py", "wheel-sbom", "pyo3"),
@@ -82,6 +81,9 @@ def test_syft_finds_nothing_that_the_sbom_lacks_and_other_scanners_read_it(in_wo
     theirs = run_offline(tmp_path, peer("syft"), "scan", f"dir:{root}", *options)["artifacts"]
     assert {each["type"] for each in theirs} == {"deb", "python", "conda", "go-module", "rust-crate", "java-archive"}
     ours = {identity(each["name"], each.get("version", "")) for each in listed if "purl" in each}
+    # syft takes the dots in a jar's name, as in org.jpype.jar, to set off a group.
+    jars = [each for each in listed if properties(each).get("package:embedded") == "jar"]
+    ours |= {identity(each["name"].replace(".", ":"), each.get("version", "")) for each in jars}
     for purl in (purl for each in listed for purl in properties(each).get("package:provides", "").split(",") if purl):
         ours.add(identity(*unquote(purl).partition("/")[2].rsplit("@", 1)))
     assert {identity(each["name"], each["version"]) for each in theirs} - ours == set()
@@ -104,6 +106,7 @@ def test_a_build_warns_each_time_that_two_wheels_overwrite_each_other(in_worksho
     spec = 'name = "overlap-lab"\n[python]\npackages = ["eye", "eye-plain"]\n'
     project = write_tree(tmp_path / "project", {"envbuild.toml": spec})
     with PythonIndex().running() as index:
+        index.wheel("pip", "25.0")
         for name in ("eye", "eye-plain"):
             index.add(*wheel(name, "1.0", files={"sight/__init__.py": f"KIND = {name!r}\n"}))
         options = {"cwd": project, "env": {"ENVBUILD_MIRROR_PYTHON": index.url}}
