@@ -92,6 +92,21 @@ MAX_PACKAGE_RECORD_BYTES = 64 * MIB
 MAX_PACKAGE_TEXT_CHARS = 200
 """The length that a package's description, supplier or licence is cut to."""
 
+# Embedded packages. A file that is over one of these is listed as not examined in full, and does not fail the scan.
+
+MAX_EMBEDDED_LIST_BYTES = 16 * MIB
+"""The unpacked size of a program's list of modules or crates, a wheel's SBOM, or a jar's manifest or Maven record."""
+MAX_FILE_EMBEDDED_PACKAGES = 20_000
+"""The number of packages inside one file."""
+MAX_TREE_EMBEDDED_PACKAGES = 100_000
+"""The number of packages inside all the files of a tree."""
+MAX_EMBEDDED_LICENSES = 32
+"""The number of licences that are read for a package in a wheel's SBOM. Further ones are left out."""
+MAX_NESTED_JAR_BYTES = 256 * MIB
+"""The size of a jar inside another, together with the nested jars that it lies in."""
+MAX_PROGRAM_TABLE_BYTES = 4 * MIB
+"""How much is read of the table that names a program's sections."""
+
 # Models. These bound the work of scanning one model file. A file that is over one of them is rated `incomplete`.
 
 MAX_ARCHIVE_DEPTH = 8

@@ -8,6 +8,7 @@ from envbuild_attest.advisories.assessment import Assessment, assess
 from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.folder import FolderTree
 from envbuild_attest.scan.inventory import Inventory
+from envbuild_attest.scan.overlaps import overlap_warnings
 from envbuild_core import progress
 from envbuild_core.home import Home
 
@@ -17,7 +18,7 @@ _WARNINGS_SHOWN = 10
 def scan(path: str | os.PathLike[str]) -> Sbom:
     """Return an unsigned SBOM of a folder or a file: its packages, its models, and the files that no package owns.
 
-    Risky models and unreadable files are also logged as warnings.
+    Risky models, unreadable files and files that packages disagree about are also logged as warnings.
     """
     from envbuild_attest.sbom.write import render
 
@@ -43,11 +44,13 @@ def _take_inventory(path: Path) -> Inventory:
 
 
 def _warn_of_risks(inventory: Inventory) -> None:
-    """Warn of the first few models that are risky and files that could not be read."""
+    """Warn of the first few models that are risky, files that could not be read, and overlaps."""
     warnings = [
         f"{path} is {model.risk}: {model.reason}" for model in inventory.models if model.reason for path in model.paths
     ]
     warnings += [f"{file.path} was not read" for file in inventory.stray_files() if not file.content]
+    warnings += [f"not all the packages in {path} are listed: {reason}" for path, reason in inventory.unexamined]
+    warnings += overlap_warnings(inventory.overlaps)
     for warning in warnings[:_WARNINGS_SHOWN]:
         progress.warn(warning)
     if len(warnings) > _WARNINGS_SHOWN:

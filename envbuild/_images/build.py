@@ -1,13 +1,19 @@
 """Building an image. The builder may not import the runtime, so this module hands it the runtime's guest files."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from envbuild_attest.admission.gather.cache import ResultCache
+from envbuild_attest.scan.inventory import cache_key
 from envbuild_builder.build.image import BuiltImage, build_image
 from envbuild_builder.specfile.loading import find_spec, load_spec
+from envbuild_core import progress
 from envbuild_core.digests import is_digest
-from envbuild_core.errors import InputError
+from envbuild_core.errors import InputError, MalformedError
 from envbuild_core.home import Home
+from envbuild_core.image.store import Store
 from envbuild_runtime import GUEST
 
 
@@ -27,7 +33,25 @@ def build(
     if expect is not None and not is_digest(expect):
         raise InputError(f"{expect!r} is not a digest", hint="write sha256: and 64 hex digits")
     loaded = load_spec(find_spec(spec))
-    return build_image(loaded, GUEST, Home.current(), check=check, expect=expect, trust_cache=trust_cache)
+    home = Home.current()
+    built = build_image(loaded, GUEST, home, check=check, expect=expect, trust_cache=trust_cache)
+    _warn_of_overlaps(built.digest, home)
+    return built
+
+
+def _warn_of_overlaps(digest: str, home: Home) -> None:
+    """Warn if packages have overwritten one another's files. The answer is cached for builds that change nothing."""
+
+    def find() -> bytes:
+        from envbuild_attest.scan.overlaps import image_overlaps, overlap_warnings
+
+        with Store(home).open(digest) as image:
+            return json.dumps(overlap_warnings(image_overlaps(image))).encode()
+
+    # A root that the scanner refuses was still built. Signing it gives that error.
+    with suppress(MalformedError):
+        for warning in json.loads(ResultCache(home, digest).get(["overlaps", cache_key()], find)):
+            progress.warn(warning)
 
 
 def export_sources(digest: str, target: Path) -> None:

@@ -34,6 +34,8 @@ class ImageDiff:
     packages: tuple[Change, ...]
     models: tuple[Change, ...]
     files: tuple[Change, ...]
+    embedded: tuple[Change, ...] = ()
+    """The changes to the packages inside files. The detail `carrier` names the package or the file that holds each."""
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.packages or self.models or self.files)
@@ -58,7 +60,7 @@ class ImageDiff:
         return {
             "old": self.old,
             "new": self.new,
-            **Difference(self.packages, self.models, self.files).to_json(),
+            **Difference(self.packages, self.models, self.files, self.embedded).to_json(),
             "settings": {change.name: {"before": change.before, "after": change.after} for change in self.settings},
         }
 
@@ -74,7 +76,7 @@ def diff(old: str | os.PathLike[str], new: str | os.PathLike[str]) -> ImageDiff:
         after.check_chunks()
         found = difference(live_inventory(before, home), live_inventory(after, home))
     settings = _changed_settings(before.config, after.config)
-    return ImageDiff(before.digest, after.digest, settings, found.packages, found.models, found.files)
+    return ImageDiff(before.digest, after.digest, settings, found.packages, found.models, found.files, found.embedded)
 
 
 def _changed_settings(old: ImageConfig, new: ImageConfig) -> tuple[SettingChange, ...]:

@@ -44,9 +44,11 @@ class SbomPackage:
     purl: str
     licenses: tuple[str, ...]
     paths: tuple[str, ...]
-    """The absolute path of the record that declares it, or the name of the image's layer that holds it."""
+    """The absolute path of the record that declares it, or the name of the image's layer that holds it. For an
+    embedded package it is the file that holds it, with `!/` before the path of each nested jar."""
     vendored_in: str | None
-    """The name of the package that carries this one inside it, if there is one."""
+    """The name of the package that carries this one inside it, if there is one. For an embedded package in a file
+    that no package ships, it is the file's path."""
     modified: bool
     """Whether any of its files differs from the package's own record of them."""
 
@@ -68,7 +70,10 @@ class SbomFile:
 
     path: str
     status: str
-    """`unowned` by any package, `modified` from its package's own record, or `unread` because it could not be read."""
+    """`unowned` by any package, `modified` from its package's own record, `unread` because it could not be read,
+    or `unexamined` because not all the packages inside it could be read."""
+    note: str = ""
+    """Which packages disagree about its content, or why the packages inside it could not be read."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +85,14 @@ class Sbom:
 
     @property
     def packages(self) -> tuple[SbomPackage, ...]:
-        """Every package, including those that are vendored in another."""
-        return tuple(
-            SbomPackage(
-                name=claim.name,
-                version=claim.version,
-                ecosystem=claim.cataloguer,
-                purl=claim.purl,
-                licenses=claim.licenses,
-                paths=claim.paths,
-                vendored_in=self._components[claim.parent].name if claim.parent else None,
-                modified=bool(_property(claim, "package:modified")),
-            )
-            for claim in self._components.values()
-            if claim.purl and claim.type != MODEL_TYPE
-        )
+        """Every installed package, including those that are vendored in another."""
+        installed = (claim for claim in self._components.values() if claim.purl and not claim.is_embedded)
+        return tuple(self._package(claim) for claim in installed if claim.type != MODEL_TYPE)
+
+    @property
+    def embedded(self) -> tuple[SbomPackage, ...]:
+        """Every package inside a file: Go modules, Rust crates, jars, and what wheels' own SBOMs list."""
+        return tuple(self._package(claim) for claim in self._components.values() if claim.is_embedded)
 
     @property
     def models(self) -> tuple[SbomModel, ...]:
@@ -114,9 +112,21 @@ class Sbom:
     def files(self) -> tuple[SbomFile, ...]:
         """Every file that no package accounts for."""
         return tuple(
-            SbomFile(claim.name, _property(claim, "file:status"))
+            SbomFile(claim.name, _property(claim, "file:status"), _file_note(claim))
             for claim in self._components.values()
             if claim.type == "file"
+        )
+
+    def _package(self, claim: "Claim") -> SbomPackage:
+        return SbomPackage(
+            name=claim.name,
+            version=claim.version,
+            ecosystem=claim.ecosystem,
+            purl=claim.purl,
+            licenses=claim.licenses,
+            paths=claim.paths,
+            vendored_in=self._components[claim.parent].name if claim.parent else None,
+            modified=bool(_property(claim, "package:modified")),
         )
 
     @cached_property
@@ -164,6 +174,12 @@ def _signed_sbom(candidate: Candidate, policy: Policy, home: Home) -> dict[str, 
         return document
     lines = [f"{reason.code}: {reason.message}" for reason in verdict.reasons]
     raise NoSbomError("\n".join(["the image has no signed SBOM that passes admission", *lines]))
+
+
+def _file_note(claim: "Claim") -> str:
+    if overlap := _property(claim, "file:overlap"):
+        return f"recorded differently by {overlap.replace(',', ' and ')}"
+    return _property(claim, "file:not-examined")
 
 
 def _property(claim: "Claim", name: str) -> str:

@@ -16,6 +16,7 @@ _FILE_STATUSES = {
     "unowned": "that no package owns",
     "modified": "changed from the package's own record",
     "unread": "that could not be read",
+    "unexamined": "with packages inside that could not be read",
 }
 
 
@@ -49,17 +50,25 @@ def print_sbom(sbom: "envbuild.Sbom", *, as_table: bool) -> None:
     if packages:
         output.table(("package", "version", "type", "licence", "note"), map(_package_row, packages))
         output.line()
+    # One package often ships several programs that were built from the same modules.
+    embedded = sorted({(each.vendored_in or "", each.name, each.version, each.ecosystem) for each in sbom.embedded})
+    if embedded:
+        output.table(("inside", "embedded package", "version", "type"), embedded)
+        output.line()
     if models:
         rows = sorted(row for model in models for row in _model_rows(model))
         output.table(("model", "format", "risk", "shipped by"), rows)
         output.line()
     # Unowned files are common and many, so they are only counted.
-    if suspect := [(file.path, file.status) for file in files if file.status != "unowned"]:
-        output.table(("file", "status"), suspect)
+    if suspect := [(file.path, file.status, file.note) for file in files if file.status != "unowned" or file.note]:
+        output.table(("file", "status", "note"), suspect)
         output.line()
     statuses = Counter(file.status for file in files)
     totals = [f"{count(statuses[key], 'file')} {words}" for key, words in _FILE_STATUSES.items() if statuses[key]]
-    output.line(", ".join([count(len(packages), "package"), count(len(models), "model"), *totals]))
+    installed = count(len(packages), "package")
+    if embedded:
+        installed += f" and {len(embedded):,} embedded"
+    output.line(", ".join([installed, count(len(models), "model"), *totals]))
 
 
 def _package_row(package: "envbuild.SbomPackage") -> tuple[str, ...]:

@@ -41,12 +41,16 @@ def command(
 
     _section("setting", [(change.name, _setting(change.before), _setting(change.after)) for change in found.settings])
     _section("package", [(change.name, _package(change.before), _package(change.after)) for change in found.packages])
+    _section("embedded package", [_embedded_row(change) for change in found.embedded])
     _section("model", [(change.name, _model(change.before), _model(change.after)) for change in found.models])
     files = found.files if all_files else found.unexplained_files[:_FILES_SHOWN]
     if files:
         output.table(("file", "change"), [(change.name, change.kind) for change in files])
         output.line()
-    for title, changes in (("packages", found.packages), ("models", found.models), ("files", found.files)):
+    groups = {"packages": found.packages, "models": found.models, "files": found.files}
+    if found.embedded:
+        groups["embedded packages"] = found.embedded
+    for title, changes in groups.items():
         kinds = Counter(change.kind for change in changes)
         summary = ", ".join(f"{number:,} {kind}" for kind, number in sorted(kinds.items()))
         output.line(f"{title}: {summary or 'the same'}")
@@ -69,7 +73,11 @@ def _package(facts: Mapping[str, Any] | None) -> str:
     if not facts:
         return ""
     modified = ", modified" if facts["modified"] else ""
-    return f"{facts['version']} ({facts['ecosystem']}{modified})"
+    return f"{facts['version']} ({facts['ecosystem']}{modified})".lstrip()
+
+
+def _embedded_row(change: "envbuild.Change") -> tuple[str, ...]:
+    return f"{change.name} in {change.to_json()['carrier']}", _package(change.before), _package(change.after)
 
 
 def _model(facts: Mapping[str, Any] | None) -> str:

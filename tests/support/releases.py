@@ -13,12 +13,12 @@ from support.commands import ROOT
 RELEASE = "bad107c"
 
 
-def first_release(folder):
-    """Unpack the release into `folder`, and return the command and the environment that run it."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+def first_release(folder, commit=RELEASE):
+    """Unpack the release, or a later commit, into `folder`, and return the command and the environment that run it."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
         give_up = pytest.fail if os.environ.get("ENVBUILD_TEST_REQUIRE_PEERS") else pytest.skip
-        give_up(f"this checkout lacks the commit {RELEASE}; `git fetch --unshallow` brings it")
+        give_up(f"this checkout lacks the commit {commit}; `git fetch --unshallow` brings it")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
         tar.extractall(folder, filter="data")
     folders = [str(folder / name) for name in ("", "builder", "runtime", "attest", "core")]
