@@ -46,6 +46,8 @@ def _show(verdict: "envbuild.Verdict") -> None:
         output.warn(warning)
     for check in verdict.checks:
         output.line(f"{check.status:<12} {check.name:<11} {check.detail}", _STYLES[check.status])
+        for note in check.notes:
+            output.line(f"{'':<12} {'lifted':<11} {note}", "dim")
     words = ("admitted" if verdict.admitted else "refused", verdict.name, verdict.image)
     output.line(" ".join(filter(None, words)), "bold" if verdict.admitted else "red")
     for reason in verdict.reasons:

@@ -9,6 +9,7 @@ from envbuild_core.parsing.units import timestamp
 
 if TYPE_CHECKING:
     from envbuild_attest.admission.facts import Endorsement
+    from envbuild_attest.admission.rulings import Ruling
     from envbuild_attest.advisories.assessment import Assessment
     from envbuild_attest.policy.model import Policy
     from envbuild_attest.scan.inventory import Inventory
@@ -40,6 +41,8 @@ class Check:
     """One line that says what was checked, or why it was not."""
     reasons: tuple[Reason, ...] = field(default=(), repr=False)
     warnings: tuple[str, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    """The findings that were lifted, each with the VEX statement or the exemption that lifted it."""
 
     @classmethod
     def of(cls, name: str, detail: str, reasons: list[Reason], warnings: list[str]) -> "Check":
@@ -70,6 +73,7 @@ class Verdict:
     assessment: "Assessment | None" = field(default=None, repr=False)
     hashed_at: datetime | None = None
     """When every byte of the image was hashed. For a sandbox from a pool, that was when its machine started."""
+    rulings: tuple["Ruling", ...] = field(default=(), repr=False)
 
     @property
     def admitted(self) -> bool:
@@ -109,7 +113,14 @@ class Verdict:
             "reasons": [asdict(reason) for reason in self.reasons],
             "warnings": list(self.warnings),
             "hashed_at": timestamp(self.hashed_at) if self.hashed_at else None,
+            "advisories": self._advisories_json(),
         }
+
+    def _advisories_json(self) -> dict[str, Any] | None:
+        """Return the assessment, with the policy's decision added to each finding."""
+        if self.assessment is None:
+            return None
+        return self.assessment.to_json() | {"findings": [ruling.to_json() for ruling in self.rulings]}
 
     def to_audit(self) -> dict[str, Any]:
         """Return the fields of the audit log's `admission` record."""
@@ -122,6 +133,7 @@ class Verdict:
             "policy_files": {str(path): digest for path, digest in self.policy.files.items()},
             "hashed_at": timestamp(self.hashed_at) if self.hashed_at else None,
             "advisories": self.assessment.digest if self.assessment else None,
+            "vulnerabilities": sorted({each.match.finding.id for each in self.rulings if each.outcome == "refused"}),
             "checks": {check.name: check.status for check in self.checks},
             "reasons": [asdict(reason) for reason in self.reasons],
         }

@@ -4,36 +4,43 @@ This runs at every boot and uses no network. It only reports: the policy decides
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, NamedTuple
 
 from envbuild_attest.advisories import storage
+from envbuild_attest.advisories.flaws import SEVERITIES, Flaw, Record, Severity, merge
+from envbuild_attest.advisories.subjects import Subject, subjects_of
 from envbuild_attest.advisories.versions import literal_key, version_key
-from envbuild_attest.scan.inventory import Inventory, Package
+from envbuild_attest.scan.inventory import Inventory
 from envbuild_core.home import Home
 
-Severity = Literal["critical", "high", "medium", "low", "unrated"]
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-"""The severities, from the worst down."""
-
-# The advisories with a range that holds a version's key. `_merge_aliases` relies on later fixes coming later.
+# The advisories with a range that holds a version's key. The two halves each read one stretch of an index, so the flaws
+# that were fixed before this version cost nothing, however many there are. `merge` relies on later fixes coming later.
 _MATCHES = """
-    SELECT id, aliases, coalesce(ranges.severity, advisories.severity), fixed, malicious, summary
-    FROM ranges JOIN advisories ON id = advisory
-    WHERE ecosystem = :ecosystem AND package = :package AND low <= :key AND (high IS NULL OR :key < high)
+    WITH open AS (
+        SELECT * FROM ranges WHERE ecosystem = :ecosystem AND package = :package AND high > :key
+        UNION ALL
+        SELECT * FROM ranges WHERE ecosystem = :ecosystem AND package = :package AND high IS NULL
+    )
+    SELECT id, aliases, coalesce(open.severity, advisories.severity), fixed, malicious, summary, urgency, announces
+    FROM open CROSS JOIN advisories ON id = open.advisory
+    LEFT JOIN details ON details.advisory = id AND details.hash = advisories.hash
+    LEFT JOIN urgencies ON urgencies.advisory = details.advisory
+        AND urgencies.ecosystem = :ecosystem AND urgencies.package = :package
+    WHERE low <= :key
     ORDER BY high IS NULL, high
 """
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One vulnerability in one installed package. Advisories that describe the same flaw make a single finding."""
+    """One vulnerability in one package. Advisories that describe the same flaw make a single finding."""
 
     id: str
     aliases: tuple[str, ...]
-    """The other ids of the same flaw, such as its CVE."""
+    """The other ids of the same flaw, such as its CVE, and the bulletins that announce its fix."""
     purl: str
     package: str
     version: str
@@ -43,10 +50,24 @@ class Finding:
     malicious: bool
     """Whether the package is malware, and not merely flawed."""
     summary: str
+    urgency: str | None = None
+    """Debian's own judgement of the flaw, such as `unimportant`, if it has made one."""
+    kernel: bool = False
+    """Whether the package is built from the kernel's source, as the guest's kernel and its headers are."""
+    embedded_in: str | None = None
+    """For a package that a file carries inside it, the installed package that ships that file, or else its path."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the finding as it appears in JSON output."""
         return vars(self) | {"aliases": list(self.aliases)}
+
+
+class Match(NamedTuple):
+    """A finding, with the records and the copies behind it, which the policy needs in order to judge it."""
+
+    finding: Finding
+    flaw: Flaw
+    subject: Subject
 
 
 @dataclass(frozen=True)
@@ -61,6 +82,10 @@ class Assessment:
     """The digest of the database's records, or None if there is no database."""
     unchecked: tuple[str, ...] = ()
     """The purls that cannot be checked, because OSV has no ecosystem for them or their version is invalid."""
+    matches: tuple[Match, ...] = field(default=(), repr=False, compare=False)
+    """The findings again, in the same order."""
+    subjects: tuple[Subject, ...] = field(default=(), repr=False, compare=False)
+    """Every package that was considered."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the assessment as it appears in JSON output."""
@@ -74,91 +99,83 @@ class Assessment:
 
 def assess(inventory: Inventory, home: Home) -> Assessment:
     """Match an inventory's packages against the database. Without a database, every ecosystem is reported uncovered."""
-    packages = {package.purl: package for package in _packages_to_check(inventory)}
-    ecosystems = {purl: name for purl, package in packages.items() if (name := _osv_ecosystem(package))}
-    names = sorted(set(ecosystems.values()))
-    unchecked = packages.keys() - ecosystems.keys()
+    subjects = tuple(subjects_of(inventory))
+    names = sorted({subject.ecosystem for subject in subjects if subject.ecosystem})
+    unchecked = {subject.package.purl for subject in subjects if not subject.ecosystem}
     path = storage.database_path(home)
     if not path.exists():
-        return Assessment((), dict.fromkeys(names), None, tuple(sorted(unchecked)))
+        return Assessment((), dict.fromkeys(names), None, tuple(sorted(unchecked)), subjects=subjects)
 
-    findings: list[Finding] = []
+    matches: list[Match] = []
     with storage.reading(path) as connection:
         status = storage.read_status(connection)
-        for purl, ecosystem in ecosystems.items():
-            package = packages[purl]
-            version = package.source_version or package.version
+        for (ecosystem, name, version), alike in _by_lookup(subjects).items():
             key = version_key(ecosystem, version)
             if key is None:
-                unchecked.add(purl)
-                key = literal_key(version)
-            findings += _merge_aliases(list(_matches(connection, package, ecosystem, key)))
-    findings.sort(key=lambda found: (not found.malicious, SEVERITIES.index(found.severity), found.purl, found.id))
+                unchecked.update(subject.package.purl for subject in alike)
+            if flaws := merge(_records(connection, ecosystem, name, key or literal_key(version))):
+                matches += (match for subject in alike for match in _matches(subject, flaws))
+    matches.sort(key=lambda match: _worst_first(match.finding))
     newest = {covered.ecosystem: covered.newest for covered in status.ecosystems}
-    coverage = {name: newest.get(name) for name in names}
-    return Assessment(tuple(findings), coverage, status.digest, tuple(sorted(unchecked)))
+    return Assessment(
+        findings=tuple(match.finding for match in matches),
+        coverage={name: newest.get(name) for name in names},
+        digest=status.digest,
+        unchecked=tuple(sorted(unchecked)),
+        matches=tuple(matches),
+        subjects=subjects,
+    )
 
 
-def _packages_to_check(inventory: Inventory) -> Iterator[Package]:
-    """Yield every package but the generic ones, such as the guest agent, and those vendored in a Debian package.
-
-    Debian patches a vendored copy without changing the copy's version, and files the advisory under its own package.
-    """
-    for package in inventory.packages:
-        if package.ecosystem != "generic" and not (package.parent or "").startswith("pkg:deb/"):
-            yield package
+def latest_fix(matches: Iterable[Match]) -> str | None:
+    """Return the newest of the versions that fix the findings in one package, or None if none of them has a fix."""
+    fixes = {(match.subject.ecosystem, match.flaw.fixed) for match in matches}
+    keyed = [(version_key(ecosystem, fixed) or b"", fixed) for ecosystem, fixed in fixes if ecosystem and fixed]
+    return max(keyed)[1] if keyed else None
 
 
-def _osv_ecosystem(package: Package) -> str | None:
-    """Return OSV's name for a package's ecosystem, or None if its advisories cannot be matched."""
-    vendor, _, release = package.distro.partition("-")
-    if vendor == "debian":
-        return f"Debian:{release}"
-    return {"pypi": "PyPI", "npm": "npm"}.get(package.ecosystem)
+def _by_lookup(subjects: Iterable[Subject]) -> dict[tuple[str, str, str], list[Subject]]:
+    """Group the subjects that have the same advisories, as all the packages built from one Debian source do."""
+    groups: dict[tuple[str, str, str], list[Subject]] = {}
+    for subject in subjects:
+        if subject.ecosystem:
+            name = storage.package_key(subject.ecosystem, subject.name)
+            groups.setdefault((subject.ecosystem, name, subject.version), []).append(subject)
+    return groups
 
 
-def _matches(connection: sqlite3.Connection, package: Package, ecosystem: str, key: bytes) -> Iterator[Finding]:
-    """Yield a finding for each stored range of the package that holds the version whose key is `key`."""
-    name = storage.package_key(ecosystem, package.source or package.name)
+def _records(connection: sqlite3.Connection, ecosystem: str, name: str, key: bytes) -> list[Record]:
+    """Return a record for each stored range of the package that holds the version whose key is `key`."""
     rows = connection.execute(_MATCHES, {"ecosystem": ecosystem, "package": name, "key": key})
-    for id, aliases, severity, fixed, malicious, summary in rows:
-        known_as = tuple(aliases.split())
-        yield Finding(
-            id, known_as, package.purl, package.name, package.version, severity, fixed, bool(malicious), summary
+    return [
+        Record(id, _words(aliases), severity, fixed, bool(malicious), summary, urgency, _words(announces))
+        for id, aliases, severity, fixed, malicious, summary, urgency, announces in rows
+    ]
+
+
+def _words(text: str | None) -> tuple[str, ...]:
+    return tuple(text.split()) if text else ()
+
+
+def _matches(subject: Subject, flaws: Sequence[Flaw]) -> Iterable[Match]:
+    package, is_kernel, holder = subject.package, subject.is_kernel, subject.holder
+    for flaw in flaws:
+        finding = Finding(
+            id=flaw.id,
+            aliases=flaw.aliases,
+            purl=package.purl,
+            package=package.name,
+            version=package.version,
+            severity=flaw.severity,
+            fixed=flaw.fixed,
+            malicious=flaw.malicious,
+            summary=flaw.summary,
+            urgency=flaw.urgency,
+            kernel=is_kernel,
+            embedded_in=holder,
         )
+        yield Match(finding, flaw, subject)
 
 
-def _merge_aliases(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """Merge the findings that describe the same flaw into one, with the worst of their ratings and the latest fix."""
-    for group in _group_by_flaw(findings):
-        if len(group) == 1:
-            yield group[0]
-            continue
-        worst = min(group, key=lambda finding: (SEVERITIES.index(finding.severity), finding.id))
-        yield replace(
-            worst,
-            aliases=tuple(sorted({name for each in group for name in (each.id, *each.aliases)} - {worst.id})),
-            fixed=next((each.fixed for each in reversed(group) if each.fixed), None),
-            malicious=any(each.malicious for each in group),
-            summary=worst.summary or max(each.summary for each in group),
-        )
-
-
-def _group_by_flaw(findings: Sequence[Finding]) -> list[list[Finding]]:
-    """Group the findings that are connected through shared ids and aliases, using union-find with path halving."""
-    parents: dict[str, str] = {}
-
-    def root(name: str) -> str:
-        while (parent := parents.setdefault(name, name)) != name:
-            grandparent = parents[parent]
-            parents[name] = grandparent
-            name = grandparent
-        return name
-
-    for finding in findings:
-        for alias in finding.aliases:
-            parents[root(alias)] = root(finding.id)
-    groups: dict[str, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(root(finding.id), []).append(finding)
-    return list(groups.values())
+def _worst_first(finding: Finding) -> tuple[bool, int, str, str]:
+    return not finding.malicious, SEVERITIES.index(finding.severity), finding.purl, finding.id

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.osv import Advisory, parse_advisory
+from envbuild_attest.advisories.versions import ECOSYSTEMS
 from envbuild_core import limits, progress
 from envbuild_core.errors import HostError, InputError, MalformedError
 from envbuild_core.files import locked
@@ -30,6 +31,10 @@ from envbuild_core.text import count
 _CLOCK_SKEW_SECONDS = 86400
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 _DUMP_HINT = "give a zip of OSV records in JSON, such as the all.zip that OSV publishes for an ecosystem"
+_STORED = """
+    SELECT modified, advisories.hash, advisories.hash IS details.hash
+    FROM advisories LEFT JOIN details ON advisory = id WHERE id = ?
+"""
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ def _import_into(draft: Path, dumps: Mapping[str, Path]) -> Imported:
         if fresh:
             connection.executescript(Path(__file__).with_name("schema.sql").read_text())
             connection.execute(f"PRAGMA user_version = {storage.FORMAT}")
+        connection.executescript(Path(__file__).with_name("additions.sql").read_text())
         outcomes: Counter[str] = Counter()
         for name, dump in dumps.items():
             with progress.step(f"Importing {name}"):
@@ -109,7 +115,7 @@ def _import_dump(connection: sqlite3.Connection, name: str, dump: Path) -> Count
         example = f" ({first_problem})" if first_problem else ""
         raise InputError(f"{name} holds no valid advisory{example}", hint=_DUMP_HINT)
     if outcomes.total() == outcomes["invalid"] + outcomes["foreign"]:
-        progress.warn(f"{name} has nothing for Debian, PyPI or npm")
+        progress.warn(f"{name} has nothing for any of {', '.join(ECOSYSTEMS)}")
     if outcomes["invalid"]:
         progress.warn(f"left out {count(outcomes['invalid'], 'invalid record')} of {name}, such as {first_problem}")
     if outcomes["older"]:
@@ -140,23 +146,32 @@ def _read_records(name: str, dump: Path) -> Iterator[tuple[str, bytes]]:
 
 def _store(connection: sqlite3.Connection, advisory: Advisory) -> str:
     """Store an advisory unless the database has the same or a newer version. Return the outcome, as in `Imported`."""
+    stored = connection.execute(_STORED, (advisory.id,)).fetchone()
+    if stored is None:
+        if not advisory.relevant:
+            return "foreign"
+        _insert(connection, advisory)
+        return "added"
+    stored_modified, stored_hash, has_details = stored
+    is_same = advisory.hash == stored_hash
+    if not is_same and advisory.modified < stored_modified:
+        return "older"
+    # An earlier release kept less of each record, so what it stored is replaced even if the record is the same.
+    if not (is_same and has_details):
+        for table in ("ranges", "covers", "details", "urgencies"):
+            connection.execute(f"DELETE FROM {table} WHERE advisory = ?", (advisory.id,))
+        _insert(connection, advisory)
+    return "unchanged" if is_same else "updated"
+
+
+def _insert(connection: sqlite3.Connection, advisory: Advisory) -> None:
     key = (advisory.id,)
-    stored = connection.execute("SELECT modified, hash FROM advisories WHERE id = ?", key).fetchone()
-    if stored is None and not advisory.relevant:
-        return "foreign"
-    if stored:
-        stored_modified, stored_hash = stored
-        if advisory.hash == stored_hash:
-            return "unchanged"
-        if advisory.modified < stored_modified:
-            return "older"
-        connection.execute("DELETE FROM ranges WHERE advisory = ?", key)
-        connection.execute("DELETE FROM covers WHERE advisory = ?", key)
     facts = (" ".join(advisory.aliases), advisory.severity, advisory.malicious, advisory.summary)
     connection.execute(
         "INSERT OR REPLACE INTO advisories VALUES (?, ?, ?, ?, ?, ?, ?)",
         (*key, advisory.modified, advisory.hash, *facts),
     )
+    connection.execute("INSERT INTO details VALUES (?, ?, ?)", (*key, advisory.hash, " ".join(advisory.announces)))
     connection.executemany(
         "INSERT INTO ranges VALUES (?, ?, ?, ?, ?, ?, ?)",
         (
@@ -164,8 +179,11 @@ def _store(connection: sqlite3.Connection, advisory: Advisory) -> str:
             for ecosystem, package, versions, severity in advisory.affected
         ),
     )
+    connection.executemany(
+        "INSERT INTO urgencies VALUES (?, ?, ?, ?)",
+        ((*key, *place, urgency) for place, urgency in advisory.urgencies.items()),
+    )
     connection.executemany("INSERT INTO covers VALUES (?, ?)", ((*key, ecosystem) for ecosystem in advisory.covers))
-    return "updated" if stored else "added"
 
 
 def _summarise(connection: sqlite3.Connection) -> None:

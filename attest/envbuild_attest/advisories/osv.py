@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from envbuild_attest.advisories.assessment import SEVERITIES
+from envbuild_attest.advisories.flaws import SEVERITIES
 from envbuild_attest.advisories.ranges import EVENT_KINDS, VersionRange, ranges_from_events, ranges_from_list
 from envbuild_attest.advisories.storage import package_key
 from envbuild_attest.advisories.versions import ECOSYSTEMS
@@ -20,6 +20,7 @@ _SCHEMA_MAJOR = "1"
 _MALICIOUS_CODE_CWE = "CWE-506"  # "Embedded Malicious Code" in the Common Weakness Enumeration.
 # Our severity for each label. `moderate` is GitHub's word, and `none` is CVSS's word for a score of zero.
 _SEVERITY_LABELS = {"moderate": "medium", "none": "low"} | {severity: severity for severity in SEVERITIES}
+_NO_URGENCY = ("", "not yet assigned")
 _VERSION_RANGE_TYPES = ("ECOSYSTEM", "SEMVER")  # OSV's third type, GIT, is a range of commits.
 
 
@@ -45,12 +46,16 @@ class Advisory:
     """The SHA-256 of the whole record as canonical JSON."""
     aliases: tuple[str, ...]
     """Other ids for the same flaw, such as its CVE."""
+    announces: tuple[str, ...]
+    """If the record is a bulletin, the ids of the flaws that it is about."""
     severity: str
     malicious: bool
     """Whether the package is malware, and not merely flawed."""
     summary: str
     affected: tuple[AffectedRange, ...]
     """Empty if the record is withdrawn."""
+    urgencies: Mapping[tuple[str, str], str]
+    """Debian's urgency, for each ecosystem and package that it has judged."""
     covers: frozenset[str]
     """The ecosystems whose dump this record shows to have been imported.
 
@@ -87,13 +92,15 @@ def _advisory(record: dict[str, Any]) -> Advisory:
     aliases = _aliases(record)
     return Advisory(
         id=record["id"],
-        modified=_timestamp(_field(record, "modified", str)),
+        modified=parse_timestamp(_field(record, "modified", str)),
         hash=hashlib.sha256(canonical_json(record)).digest(),
         aliases=aliases,
+        announces=_announced_flaws(record) if any(_family(name) == "Debian" for name, _ in scanned) else (),
         severity=_cvss_severity(record) or _SEVERITY_LABELS.get(line(extras.get("severity")).lower(), "unrated"),
         malicious=record["id"].startswith("MAL-") or _MALICIOUS_CODE_CWE in _field(extras, "cwe_ids", list),
         summary=line(record.get("summary")) or line(record.get("details")),
         affected=() if withdrawn else tuple(each for name, entry in scanned for each in _affected(name, entry)),
+        urgencies={} if withdrawn else _urgencies(scanned),
         covers=frozenset(ecosystem for ecosystem, _ in scanned) if one_family else frozenset(),
         relevant=withdrawn or bool(scanned),
     )
@@ -112,7 +119,32 @@ def _aliases(record: dict[str, Any]) -> tuple[str, ...]:
     return tuple(sorted(set(filter(is_word, names)) - {record["id"]}))
 
 
-def _timestamp(text: str) -> float:
+def _announced_flaws(record: dict[str, Any]) -> tuple[str, ...]:
+    """Return the flaws that one of Debian's bulletins is about, or nothing if the record is not a bulletin.
+
+    `upstream` has every id that a flaw goes by, such as both `CVE-2025-1` and `DEBIAN-CVE-2025-1`. So if there are CVEs
+    among them, those are the flaws.
+    """
+    upstream = _field(record, "upstream", list)
+    if len(upstream) < 2:
+        return ()
+    names = {name.removeprefix("DEBIAN-") or name for name in filter(is_word, upstream)}
+    return tuple(sorted({name for name in names if name.startswith("CVE-")} or names))
+
+
+def _urgencies(entries: list[tuple[str, dict[str, Any]]]) -> dict[tuple[str, str], str]:
+    """Return Debian's urgency for each entry that has one. Its tracker puts stars after one that it only guessed."""
+    urgencies = {}
+    for ecosystem, entry in entries:
+        specific = entry.get("ecosystem_specific")
+        if _family(ecosystem) == "Debian" and isinstance(specific, dict):
+            urgency = line(specific.get("urgency")).rstrip("*")
+            if urgency not in _NO_URGENCY:
+                urgencies[ecosystem, entry["package"]["name"]] = urgency
+    return urgencies
+
+
+def parse_timestamp(text: str) -> float:
     """Return a date as seconds since 1970.
 
     Real records have invalid dates, such as `1-01-01T00:00:00Z`. Those records are kept, as older than any other.

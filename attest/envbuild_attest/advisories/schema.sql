@@ -1,3 +1,5 @@
+-- The tables that every database has. additions.sql has the rest.
+
 -- One row for each OSV record. A withdrawn one keeps its row but has no ranges, so an older dump cannot bring it back.
 CREATE TABLE advisories (
     id TEXT PRIMARY KEY,
@@ -19,7 +21,6 @@ CREATE TABLE ranges (
     fixed TEXT,
     severity TEXT            -- set only if the advisory gives this package a rating of its own
 );
-CREATE INDEX ranges_by_package ON ranges (ecosystem, package);
 CREATE INDEX ranges_by_advisory ON ranges (advisory);
 
 -- The advisories that show that an ecosystem's dump was imported. See Advisory.covers in osv.py.

@@ -10,12 +10,21 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from envbuild_core.errors import HostError, check_format
 from envbuild_core.home import Home
 
 FORMAT = 1
 """The version of the tables and the version keys. The file records it as SQLite's `user_version`."""
+
+# Empty stand-ins for the tables in `additions.sql`, with which a database that lacks them can be read as it is.
+_STAND_INS = """
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP TABLE details (advisory PRIMARY KEY, hash, announces);
+    CREATE TEMP TABLE urgencies (advisory PRIMARY KEY, ecosystem, package, urgency);
+    CREATE TEMP TABLE positions (ecosystem, mirror, newest, dumped, etag);
+"""
 
 
 @dataclass(frozen=True)
@@ -36,15 +45,30 @@ class Status:
     ecosystems: tuple[Coverage, ...]
 
 
+class Position(NamedTuple):
+    """How far `update` has got with one ecosystem. Times are in seconds since 1970."""
+
+    mirror: str
+    """The address that the records came from. Another mirror may have records that this one lacked."""
+    newest: float
+    """The date of the newest record from that mirror. Whatever changed later has still to be fetched."""
+    dumped: float
+    """When the whole dump was last imported."""
+    etag: str | None
+    """The HTTP entity tag of that dump."""
+
+
 def database_path(home: Home) -> Path:
     """Return the path of the database, which may not exist."""
     return home.data / "advisories" / "osv.sqlite"
 
 
 def package_key(ecosystem: str, name: str) -> str:
-    """Return the name under which a package is stored. A PyPI name is normalised as in PEP 503."""
-    # `packaging.utils.canonicalize_name` does the same, but its imports would slow down every boot.
-    return re.sub(r"[-_.]+", "-", name).lower() if ecosystem == "PyPI" else name
+    """Return the name under which a package is stored, which is the same for all of its spellings."""
+    if ecosystem in ("PyPI", "crates.io"):
+        # `packaging.utils.canonicalize_name` does the same, but its imports would slow down every boot.
+        return re.sub(r"[-_.]+", "-", name).lower()
+    return name.lower() if ecosystem == "Go" else name  # A Go module's purl is in lower case, and its path is not.
 
 
 @contextmanager
@@ -56,6 +80,8 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             if found < 1:
                 raise sqlite3.DatabaseError("it has no format version")
             check_format(f"the advisory database {path}", found, FORMAT)
+            if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'details'").fetchone():
+                connection.executescript(_STAND_INS)
             yield connection
     except sqlite3.Error as error:
         raise HostError(

@@ -13,16 +13,19 @@ Keys are stored, so a change to any encoding needs a new `storage.FORMAT`.
 import re
 from collections.abc import Callable
 
+from envbuild_attest.advisories.maven import maven_key
+
 _DEBIAN = re.compile(r"(?:([0-9]+):)?([A-Za-z0-9][A-Za-z0-9.+~:-]*?)(?:-([A-Za-z0-9.+~]+))?")
 _DEBIAN_RUNS = re.compile(r"([^0-9]*)([0-9]*)")
 _DEBIAN_TILDE, _DEBIAN_END = b"\x01", b"\x02"
 _SEMVER = re.compile(r"v?([0-9]+)(?:\.([0-9]+))?(?:\.([0-9]+))?(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 _SEMVER_NUMBER, _SEMVER_TEXT, _SEMVER_RELEASE = b"\x01", b"\x02", b"\x03"
+_GO_TOOLCHAIN = re.compile(r"(?:go)?([0-9]+(?:\.[0-9]+){0,2})(?:(beta|rc)([0-9]+))?(?:[ -]X:.*)?")
 _MAX_CHARS = 200  # This keeps the length of any number within one byte, and below the 0xff of `literal_key`.
 
 
 def version_key(ecosystem: str, version: str) -> bytes | None:
-    """Return a version's key, or None if it is not valid in the ecosystem: `Debian:<release>`, `PyPI` or `npm`."""
+    """Return a version's key, or None if it is not valid in the ecosystem, such as `Debian:13` or `PyPI`."""
     if len(version) > _MAX_CHARS:
         return None
     return _ENCODERS[ecosystem.partition(":")[0]](version)
@@ -94,6 +97,14 @@ def _semver_key(version: str) -> bytes | None:
     return key
 
 
+def _go_key(version: str) -> bytes | None:
+    """Encode a Go module's version, which is semantic, or a toolchain's. OSV writes `go1.21rc2` as `1.21.0-rc.2`."""
+    if toolchain := _GO_TOOLCHAIN.fullmatch(version):
+        release, phase, number = toolchain.groups()
+        version = f"{release}-{phase}.{number}" if phase else release
+    return _semver_key(version)
+
+
 def _pep440_key(version: str) -> bytes | None:
     """Encode a Python version in the order of PEP 440: `1.dev0`, `1a1`, `1b1`, `1rc1`, `1`, `1.post1`, `1.1`.
 
@@ -122,6 +133,13 @@ def _pep440_key(version: str) -> bytes | None:
     return _number(parsed.epoch) + release + pre + post + dev
 
 
-_ENCODERS: dict[str, Callable[[str], bytes | None]] = {"Debian": _debian_key, "PyPI": _pep440_key, "npm": _semver_key}
+_ENCODERS: dict[str, Callable[[str], bytes | None]] = {
+    "Debian": _debian_key,
+    "PyPI": _pep440_key,
+    "npm": _semver_key,
+    "Go": _go_key,
+    "crates.io": _semver_key,
+    "Maven": maven_key,
+}
 ECOSYSTEMS = tuple(_ENCODERS)
 """OSV's names for the ecosystems whose advisories envbuild can match."""

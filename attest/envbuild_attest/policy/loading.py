@@ -5,6 +5,7 @@ with a weaker policy than its owner wrote.
 """
 
 import re
+from itertools import chain
 from pathlib import Path
 
 from envbuild_attest.evidence.keys import PublicKey, parse_public_key
@@ -20,6 +21,7 @@ from envbuild_attest.policy.model import (
     TrustedSigner,
 )
 from envbuild_attest.policy.purls import PackagePattern
+from envbuild_attest.policy.vex.statements import VexStatement, VexStatements
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.home import Home
@@ -42,6 +44,7 @@ _TOP_LEVEL_KEYS = (
     "revoked",
     "sandbox",
 )
+_ADVISORY_KEYS = ("deny", "unrated", "kernel", "embedded", "max_age", "ignore", "vex")
 _CERTIFICATE_CLAIMS = ("issuer", "repository", "ref", "identity")
 
 
@@ -72,7 +75,7 @@ def load_policy(path: Path | None, home: Home) -> Policy:
             for entry in table.tables("signers", ("key", "images", *_CERTIFICATE_CLAIMS))
         ),
         models=_read_model_rules(models),
-        advisories=_read_advisory_rules(table.table("advisories", ("deny", "unrated", "max_age", "ignore"))),
+        advisories=_read_advisory_rules(table.table("advisories", _ADVISORY_KEYS), referenced),
         denied_packages=table.table("packages", ("deny",)).each("deny", PackagePattern.parse),
         revoked_images=frozenset(revoked.each("images", _parse_digest)),
         revoked_signers=frozenset(revoked.each("signers", _parse_signer_id)),
@@ -102,6 +105,13 @@ class _ReferencedFiles:
         """Record the digest of the file `name`, and return the public key in it."""
         path, data = self._read(name)
         return parse_public_key(with_line_feeds(decode_text(data, path)), path)
+
+    def vex(self, name: str) -> list[VexStatement]:
+        """Record the digest of the file `name`, and return the VEX statements in it."""
+        from envbuild_attest.policy.vex.reading import read_vex
+
+        path, data = self._read(name)
+        return read_vex(data, path)
 
     def _read(self, name: str) -> tuple[Path, bytes]:
         path = self._folder / name
@@ -134,16 +144,32 @@ def _read_model_rules(table: Table) -> ModelRules:
     )
 
 
-def _read_advisory_rules(table: Table) -> AdvisoryRules:
+def _read_advisory_rules(table: Table, referenced: _ReferencedFiles) -> AdvisoryRules:
     lowest = table.choice("deny", SEVERITIES, "critical")
     denied = SEVERITIES[SEVERITIES.index(lowest) :]
     if table.choice("unrated", ("warn", "deny"), "warn") == "deny":
         denied += ("unrated",)
-    ignore = tuple(
-        Exemption(entry.required("id").strip(), entry.required("reason"), entry.day("until"))
-        for entry in table.tables("ignore", ("id", "reason", "until"))
+    is_explicit = "deny" in table or "unrated" in table
+    return AdvisoryRules(
+        deny=denied,
+        max_age=table.parsed("max_age", parse_duration),
+        ignore=tuple(map(_read_exemption, table.tables("ignore", ("id", "package", "reason", "until")))),
+        is_explicit=is_explicit,
+        deny_kernel=table.choice("kernel", ("warn", "deny"), "deny" if is_explicit else "warn") == "deny",
+        deny_embedded=table.choice("embedded", ("warn", "deny"), "warn") == "deny",
+        vex=VexStatements.of(chain.from_iterable(table.each("vex", referenced.vex))),
     )
-    return AdvisoryRules(deny=denied, max_age=table.parsed("max_age", parse_duration), ignore=ignore)
+
+
+def _read_exemption(entry: Table) -> Exemption:
+    if "id" not in entry and "package" not in entry:
+        raise entry.error("id", "or `package` is required", 'add id = "CVE-…" or package = "pkg:pypi/example"')
+    return Exemption(
+        id=entry.required("id").strip() if "id" in entry else None,
+        reason=entry.required("reason"),
+        until=entry.day("until"),
+        package=entry.parsed("package", PackagePattern.parse),
+    )
 
 
 def _read_sandbox_caps(table: Table) -> SandboxCaps:

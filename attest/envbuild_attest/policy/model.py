@@ -9,6 +9,7 @@ from pathlib import Path
 from envbuild_attest.evidence.keys import PublicKey
 from envbuild_attest.evidence.verify import Signer
 from envbuild_attest.policy.purls import PackagePattern
+from envbuild_attest.policy.vex.statements import VexStatements
 
 SEVERITIES = ("low", "medium", "high", "critical")
 """The severities of a rated advisory, from the least severe to the most."""
@@ -64,13 +65,37 @@ class ModelRules:
 
 @dataclass(frozen=True)
 class Exemption:
-    """One entry of `advisories.ignore`: an advisory that does not refuse an image."""
+    """One entry of `advisories.ignore`: an advisory, a package, or an advisory in one package, that is tolerated."""
 
-    id: str
-    """The advisory's id, or one of its aliases."""
+    id: str | None
+    """The advisory's id, or one of its aliases. None stands for every advisory."""
     reason: str
     until: date | None
     """The last day on which the exemption applies. None if it never ends."""
+    package: PackagePattern | None = None
+    """None stands for every package."""
+
+    @property
+    def target(self) -> str:
+        """What it exempts, for messages."""
+        return " in ".join(str(part) for part in (self.id, self.package) if part)
+
+    def has_ended(self, today: date) -> bool:
+        """Return whether its last day has passed."""
+        return self.until is not None and self.until < today
+
+    def __str__(self) -> str:
+        until = f" until {self.until}" if self.until else ""
+        return f"the policy ignores {self.target}{until} ({self.reason})"
+
+    def to_json(self) -> dict[str, str | None]:
+        """Return the exemption as it appears in JSON output."""
+        return {
+            "id": self.id,
+            "package": str(self.package) if self.package else None,
+            "reason": self.reason,
+            "until": self.until.isoformat() if self.until else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,18 @@ class AdvisoryRules:
     max_age: int | None
     """The greatest age, in seconds, that each ecosystem's newest advisory may have. None sets no limit."""
     ignore: tuple[Exemption, ...]
+    is_explicit: bool
+    """Whether the policy sets `deny` or `unrated`. It then means every such flaw, even one that Debian plays down."""
+    deny_kernel: bool
+    """Whether flaws in the kernel and its headers refuse an image as others do."""
+    deny_embedded: bool
+    """Whether flaws in what packages carry inside them refuse an image as others do."""
+    vex: VexStatements
+
+    def ended(self, today: date) -> list[Exemption]:
+        """Return the exemptions that have ended, and that no other entry renews."""
+        in_force = {entry.target.upper() for entry in self.ignore if not entry.has_ended(today)}
+        return [entry for entry in self.ignore if entry.target.upper() not in in_force]
 
 
 @dataclass(frozen=True)
@@ -118,7 +155,7 @@ class Policy:
     """Signer ids."""
     sandbox: SandboxCaps
     files: Mapping[Path, str]
-    """The digest of each file that the policy names: its keys and its trust root."""
+    """The digest of each file that the policy names: its keys, its trust root and its VEX files."""
 
     @property
     def keys(self) -> list[PublicKey]:

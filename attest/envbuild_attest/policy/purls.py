@@ -1,10 +1,14 @@
-"""Matching packages by package URL (purl), as the policy's `packages.deny` and the audit log's search do."""
+"""Matching packages by package URL (purl), as the policy's rules and the audit log's search do."""
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
+from envbuild_attest.scan.inventory import Package
 from envbuild_core.errors import InputError
 from envbuild_core.text import did_you_mean
+
+_EMBEDDED_TYPES = ("cargo", "golang", "maven")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class PackagePattern:
 
         Wildcards and version ranges are errors, because they would be taken literally and so match nothing.
         """
-        pattern = cls._normalised(text.strip())
+        pattern = cls.normalised(text.strip())
         if pattern is None or pattern._has_range_syntax():
             raise InputError(
                 f"{text!r} is not a package URL", hint="write pkg:pypi/example or, for one version, pkg:npm/other@1.2.3"
@@ -42,18 +46,31 @@ class PackagePattern:
         Qualifiers are ignored, and so is the case of a name. Python's names and versions are compared in their
         canonical forms, so `3.6` matches `3.6.0`.
         """
-        other = self._normalised(purl)
+        if not purl.lower().startswith(f"pkg:{self.type}/"):
+            return False
+        other = self.normalised(purl)
         if other is None or (self.type, self.namespace, self.name) != (other.type, other.namespace, other.name):
             return False
         return self.version in (None, other.version)
+
+    def matches_package(self, package: Package) -> bool:
+        """Return whether this names the package, or the Debian source package from which it was built."""
+        if self.matches(package.purl):
+            return True
+        return self.name == package.source and self.type == "deb" and self.version in (None, package.source_version)
+
+    def __str__(self) -> str:
+        path = "/".join(filter(None, (self.type, self.namespace, self.name)))
+        return f"pkg:{path}@{self.version}" if self.version else f"pkg:{path}"
 
     def _has_range_syntax(self) -> bool:
         # A version may hold `!`, which ends the epoch in a Python version such as `1!2.0`.
         version = (self.version or "").replace("!", "")
         return re.search(r"[\s*<>=!,]", self.name + version) is not None
 
-    @classmethod
-    def _normalised(cls, text: str) -> "PackagePattern | None":
+    @staticmethod
+    @lru_cache(maxsize=10_000)
+    def normalised(text: str) -> "PackagePattern | None":
         """Return a purl in the form in which it is compared, or None if `text` is not a purl."""
         from packageurl import PackageURL
 
@@ -70,11 +87,16 @@ class PackagePattern:
             name = canonicalize_name(name)
             if version:
                 version = canonicalize_version(version)
-        return cls(purl.type, namespace, name, version)
+        elif purl.type == "golang":
+            # Tools differ in whether they escape the slashes in a module's path, and in how they start a version.
+            namespace, _, name = f"{namespace}/{name}".strip("/").rpartition("/")
+            version = version and version.removeprefix("go").removeprefix("v")
+        return PackagePattern(purl.type, namespace, name, version)
 
 
 def _purl_types() -> list[str]:
     """Return the purl types that the scanner can give. A pattern of another type could never match, so it is wrong."""
     from envbuild_attest.scan.cataloguers.table import CATALOGUERS
 
-    return sorted({"generic", *(cataloguer.purl_type for cataloguer in CATALOGUERS if cataloguer.purl_type)})
+    installed = [cataloguer.purl_type for cataloguer in CATALOGUERS if cataloguer.purl_type]
+    return sorted({"generic", *_EMBEDDED_TYPES, *installed})

@@ -8,13 +8,14 @@ import base64
 import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_args
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from envbuild_attest.admission.rulings import Outcome, Ruling
 from envbuild_attest.admission.verdict import Verdict
-from envbuild_attest.advisories.assessment import Finding
-from envbuild_attest.policy.model import SEVERITIES
+from envbuild_attest.advisories.flaws import SEVERITIES
 from envbuild_attest.report.provenance import BuildSummary
 from envbuild_attest.scan.inventory import RISKS, Model
 from envbuild_core import __version__
@@ -23,7 +24,6 @@ from envbuild_core.parsing.units import format_size
 from envbuild_core.text import count, printable
 
 _FOLDER = Path(__file__).parent
-_WORST_FIRST = (*reversed(SEVERITIES), "unrated")
 
 
 def render_report(verdict: Verdict) -> str:
@@ -42,7 +42,7 @@ def render_report(verdict: Verdict) -> str:
         verdict=verdict,
         signers=[(each.signer, BuildSummary.read(each.provenance.statement.predicate)) for each in verdict.signers],
         models=_models_by_risk(verdict),
-        findings=_findings_by_severity(verdict),
+        rulings=_rulings_by_outcome(verdict),
         now=datetime.now(UTC),
         version=__version__,
         style=Markup(style),
@@ -60,14 +60,15 @@ def _models_by_risk(verdict: Verdict) -> list[Model]:
     return sorted(verdict.inventory.models, key=lambda model: (-RISKS.index(model.risk), bool(model.owner)))
 
 
-def _findings_by_severity(verdict: Verdict) -> list[Finding]:
-    """Return the advisories that apply: malicious packages first, then by severity, then by package."""
-    if not verdict.assessment:
-        return []
-    return sorted(
-        verdict.assessment.findings,
-        key=lambda finding: (not finding.malicious, _WORST_FIRST.index(finding.severity), finding.package),
-    )
+def _rulings_by_outcome(verdict: Verdict) -> list[Ruling]:
+    """Return every finding: those that refuse the image first, then by severity, then by package."""
+
+    def place(ruling: Ruling) -> tuple[int, bool, int, str]:
+        finding = ruling.match.finding
+        outcome = get_args(Outcome).index(ruling.outcome)
+        return outcome, not finding.malicious, SEVERITIES.index(finding.severity), finding.package
+
+    return sorted(verdict.rulings, key=place)
 
 
 def _escape_control_characters(value: object) -> object:

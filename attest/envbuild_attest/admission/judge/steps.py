@@ -8,9 +8,11 @@ from datetime import datetime
 from envbuild_attest.admission.candidate import Candidate
 from envbuild_attest.admission.facts import ContentFacts, SignatureFacts
 from envbuild_attest.admission.grant import RequestedAccess, SandboxGrant
-from envbuild_attest.admission.judge import contents, sandbox, signers
+from envbuild_attest.admission.judge import advisories, contents, sandbox, signers
+from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.admission.verdict import CHECKS, Check, Reason, Verdict
 from envbuild_attest.policy.model import Policy
+from envbuild_attest.policy.vex.products import ImageIdentity
 from envbuild_core.errors import EnvbuildError, EvidenceError
 
 
@@ -70,8 +72,10 @@ class Judge:
             self._record(contents.check_models(inventory, policy.models))
         with self.failing_on_error("advisories"):
             assessment = facts.assessment.value()
-            self.verdict = replace(self.verdict, assessment=assessment)
-            self._record(contents.check_advisories(assessment, policy.advisories, now))
+            image = ImageIdentity(config.name, self.verdict.image)
+            rulings = rule_on(assessment.matches, policy.advisories, image, now.date())
+            self.verdict = replace(self.verdict, assessment=assessment, rulings=rulings)
+            self._record(advisories.check_advisories(assessment, rulings, policy.advisories, now))
         with self.failing_on_error("policy"):
             self.grant = sandbox.grant_for(self._request, config.sandbox, self._candidate.spec_hosts, policy.sandbox)
             over_caps = sandbox.check_sandbox(self.grant, self._accelerator, policy.sandbox)
