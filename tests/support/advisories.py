@@ -10,7 +10,7 @@ from envbuild_attest.admission.verdict import Check
 from envbuild_attest.advisories.assessment import assess
 from envbuild_attest.advisories.importer import import_dumps
 from envbuild_attest.policy import load_policy
-from envbuild_attest.policy.vex.products import ImageIdentity
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_attest.scan.cataloguers.debian import debian_package
 from envbuild_attest.scan.inventory import Inventory, Package, System
 from support.hosts import advisory

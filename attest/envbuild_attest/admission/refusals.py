@@ -1,20 +1,19 @@
 """Asks which packages today's advisories would refuse, before there is an image that holds them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.advisories.assessment import Finding, Match, assess, latest_fix
 from envbuild_attest.policy.model import Policy
-from envbuild_attest.policy.vex.products import ImageIdentity
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_attest.scan.inventory import Inventory, Package
 from envbuild_core.errors import InputError
 from envbuild_core.home import Home
 
 
-@dataclass(frozen=True)
-class RefusedPackage:
+class RefusedPackage(NamedTuple):
     """One version of a package that the policy refuses as `vulnerable`."""
 
     purl: str

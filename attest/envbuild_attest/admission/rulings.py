@@ -5,14 +5,16 @@ Nothing here does I/O or reads the clock. `judge/advisories.py` words these ruli
 
 from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from envbuild_attest.advisories.assessment import Match
 from envbuild_attest.advisories.flaws import UNIMPORTANT, Record
 from envbuild_attest.advisories.subjects import Subject
 from envbuild_attest.policy.model import AdvisoryRules, Exemption
-from envbuild_attest.policy.vex.products import ImageIdentity
-from envbuild_attest.policy.vex.statements import VexStatement
+from envbuild_attest.policy.vex.identity import ImageIdentity
+
+if TYPE_CHECKING:
+    from envbuild_attest.policy.vex.statements import VexStatement
 
 Outcome = Literal["refused", "tolerated", "lifted"]
 
@@ -26,7 +28,7 @@ class Ruling(NamedTuple):
     """The rule that decided, in a few words for people."""
     exemption: Exemption | None = None
     """The entry of `ignore` that lifted the finding."""
-    statement: VexStatement | None = None
+    statement: "VexStatement | None" = None
     """The VEX statement that is in force for the finding, whether or not it lifted it."""
 
     def to_json(self) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def rule_on(matches: Iterable[Match], rules: AdvisoryRules, image: ImageIdentity
     for match in matches:
         if (key := id(match.subject)) not in exemptions:
             exemptions[key] = [entry for entry in in_force if _covers(entry, match.subject)]
-        statement = rules.vex.current(match, image)
+        statement = rules.vex.current(match, image) if rules.vex else None
         if match.flaw.malicious:
             rulings.append(_rule_on_malware(match, exemptions[key], statement))
         else:
@@ -55,7 +57,7 @@ def rule_on(matches: Iterable[Match], rules: AdvisoryRules, image: ImageIdentity
     return tuple(rulings)
 
 
-def _rule_on_malware(match: Match, exemptions: Sequence[Exemption], statement: VexStatement | None) -> Ruling:
+def _rule_on_malware(match: Match, exemptions: Sequence[Exemption], statement: "VexStatement | None") -> Ruling:
     """Refuse, unless an exemption has the id of a record that calls the package malicious."""
     own_ids = {record.id.upper() for record in match.flaw.records if record.malicious}
     for entry in exemptions:
@@ -65,7 +67,7 @@ def _rule_on_malware(match: Match, exemptions: Sequence[Exemption], statement: V
 
 
 def _rule_on_flaw(
-    match: Match, rules: AdvisoryRules, exemptions: Sequence[Exemption], statement: VexStatement | None
+    match: Match, rules: AdvisoryRules, exemptions: Sequence[Exemption], statement: "VexStatement | None"
 ) -> Ruling:
     records: Sequence[Record] = match.flaw.records
     for entry in exemptions:

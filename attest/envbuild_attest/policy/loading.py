@@ -5,8 +5,8 @@ with a weaker policy than its owner wrote.
 """
 
 import re
-from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild_attest.evidence.keys import PublicKey, parse_public_key
 from envbuild_attest.evidence.trust import trust_root
@@ -21,7 +21,6 @@ from envbuild_attest.policy.model import (
     TrustedSigner,
 )
 from envbuild_attest.policy.purls import PackagePattern
-from envbuild_attest.policy.vex.statements import VexStatement, VexStatements
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import InputError, check_format
 from envbuild_core.home import Home
@@ -29,6 +28,9 @@ from envbuild_core.parsing.hosts import normalise_pattern
 from envbuild_core.parsing.tables import Table, parse_toml
 from envbuild_core.parsing.units import parse_duration, parse_size
 from envbuild_core.text import decode_text, read_bytes, with_line_feeds
+
+if TYPE_CHECKING:
+    from envbuild_attest.policy.vex.statements import VexStatements
 
 FORMAT = 1
 """The format version of the policy file."""
@@ -106,12 +108,13 @@ class _ReferencedFiles:
         path, data = self._read(name)
         return parse_public_key(with_line_feeds(decode_text(data, path)), path)
 
-    def vex(self, name: str) -> list[VexStatement]:
-        """Record the digest of the file `name`, and return the VEX statements in it."""
+    def vex(self, table: Table) -> "VexStatements":
+        """Record the digest of each file in a table's `vex`, and return their statements."""
         from envbuild_attest.policy.vex.reading import read_vex
+        from envbuild_attest.policy.vex.statements import VexStatements
 
-        path, data = self._read(name)
-        return read_vex(data, path)
+        files = table.each("vex", self._read)
+        return VexStatements.of(statement for path, data in files for statement in read_vex(data, path))
 
     def _read(self, name: str) -> tuple[Path, bytes]:
         path = self._folder / name
@@ -157,7 +160,7 @@ def _read_advisory_rules(table: Table, referenced: _ReferencedFiles) -> Advisory
         is_explicit=is_explicit,
         deny_kernel=table.choice("kernel", ("warn", "deny"), "deny" if is_explicit else "warn") == "deny",
         deny_embedded=table.choice("embedded", ("warn", "deny"), "warn") == "deny",
-        vex=VexStatements.of(chain.from_iterable(table.each("vex", referenced.vex))),
+        vex=referenced.vex(table) if "vex" in table else None,
     )
 
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild_attest.evidence.keys import PublicKey
 from envbuild_attest.evidence.verify import Signer
 from envbuild_attest.policy.purls import PackagePattern
-from envbuild_attest.policy.vex.statements import VexStatements
+
+if TYPE_CHECKING:
+    from envbuild_attest.policy.vex.statements import VexStatements
 
 SEVERITIES = ("low", "medium", "high", "critical")
 """The severities of a rated advisory, from the least severe to the most."""
@@ -113,7 +116,8 @@ class AdvisoryRules:
     """Whether flaws in the kernel and its headers refuse an image as others do."""
     deny_embedded: bool
     """Whether flaws in what packages carry inside them refuse an image as others do."""
-    vex: VexStatements
+    vex: "VexStatements | None"
+    """None if the policy names no VEX file."""
 
     def ended(self, today: date) -> list[Exemption]:
         """Return the exemptions that have ended, and that no other entry renews."""

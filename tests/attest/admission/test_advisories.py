@@ -10,8 +10,9 @@ from support.hosts import HIGH, advisory
 
 from envbuild import verify
 from envbuild_attest.admission import refused_packages
+from envbuild_attest.admission.judge.contents import check_policy
 from envbuild_attest.policy import load_policy
-from envbuild_attest.scan.inventory import System
+from envbuild_attest.scan.inventory import Inventory, System
 
 TODAY = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 IDNA = package("pypi", "idna", "3.6")
@@ -204,8 +205,18 @@ def test_a_vendored_copy_and_embedded_malware_refuse_by_default(home):
 
 def test_debian_answers_for_its_jars_and_not_for_what_is_linked_into_its_programs(home):
     load(home, flaw("JAR", "Maven", "org.a:core", "9"), flaw("GO", "Go", "stdlib", "9"))
-    inside = [package("maven", "org.a:core", "1", PERL[0], "jar"), package("golang", "stdlib", "1", PERL[0], "go-program")]
+    inside = [
+        package("maven", "org.a:core", "1", PERL[0], "jar"),
+        package("golang", "stdlib", "1", PERL[0], "go-program"),
+    ]
     assert [ruling.match.finding.id for ruling in judge(home, [*PERL, *inside]).rulings] == ["GO"]
+
+
+@pytest.mark.parametrize(("purl", "denied"), [("stdlib", True), ("stdlib@go1.22.1", True), ("stdlib@1.22.2", False)])
+def test_a_denied_package_is_found_inside_another(home, purl, denied):
+    home.policy.write_text(f'[packages]\ndeny = ["pkg:golang/{purl}"]')
+    check = check_policy(Inventory("", packages=(TOOL,), embedded=(STDLIB,)), load_policy(None, home), [])
+    assert [reason.code for reason in check.reasons] == (["denied-package"] if denied else [])
 
 
 def test_an_embedded_ecosystem_counts_for_max_age_only_if_it_can_refuse(home):

@@ -27,7 +27,12 @@ def statement(product=IDNA.purl, status="not_affected", name="CVE-1", **fields):
 
 
 def openvex(*statements, timestamp="2026-01-02T00:00:00Z"):
-    return {"@context": "https://openvex.dev/ns/v0.2.0", "author": "Team", "timestamp": timestamp, "statements": statements}
+    return {
+        "@context": "https://openvex.dev/ns/v0.2.0",
+        "author": "Team",
+        "timestamp": timestamp,
+        "statements": statements,
+    }
 
 
 def analysis(state="not_affected", ref="lib", versions=(), **fields):
@@ -135,6 +140,7 @@ def test_the_latest_statement_wins(outcomes, documents, outcome):
         (cyclonedx(analysis(ref="app"), root={"name": "small", "version": OTHER_DIGEST}), False),
         (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#{IDNA.ref}")), True),
         (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#{quote(IDNA.ref)}")), True),
+        (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#{IDNA.ref.replace('#', '%23')}")), True),
         (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#root")), True),
         (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#{IDNA.purl}#elsewhere")), False),
         (cyclonedx(analysis(ref=f"urn:cdx:{SERIAL}/1#lib")), False),
@@ -209,6 +215,7 @@ def test_a_file_reads_the_same_however_it_was_saved(outcomes, encoding):
         (openvex(statement(), statement(justification=None)), "`statements[2]` is `not_affected` and does not say why"),
         (openvex(statement(), timestamp=None), "has no time"),
         (openvex(statement(), timestamp="yesterday"), "`timestamp` is not a time"),
+        (openvex() | {"statements": None}, "`statements` is required"),
         (openvex(statement(products=[])), "names no product"),
         (openvex(statement("pkg:idna")), "`statements[1].products[1].@id` is not a package URL"),
         (openvex(statement(vulnerability=7)), "`statements[1].vulnerability` must be an object"),
@@ -246,5 +253,9 @@ def test_the_verdict_the_report_and_the_log_name_the_statement(host, tmp_path):
     assert "TEST-1 in idna 3.6: review-7 in team.cdx.json says not_affected (<b>unused</b>)" in said
     assert "review-7 in team.cdx.json says not_affected (&lt;b&gt;unused" in (tmp_path / "report.html").read_text()
     (finding,) = envbuild_json("verify", image)["advisories"]["findings"]
-    assert (finding["outcome"], finding["vex"]["statement"], finding["vex"]["file"]) == ("lifted", "review-7", str(file))
+    assert (finding["outcome"], finding["vex"]["statement"], finding["vex"]["file"]) == (
+        "lifted",
+        "review-7",
+        str(file),
+    )
     assert verify(image).to_audit()["policy_files"][str(file)] == digest_bytes(file.read_bytes())

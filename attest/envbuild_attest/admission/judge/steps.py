@@ -12,7 +12,7 @@ from envbuild_attest.admission.judge import advisories, contents, sandbox, signe
 from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.admission.verdict import CHECKS, Check, Reason, Verdict
 from envbuild_attest.policy.model import Policy
-from envbuild_attest.policy.vex.products import ImageIdentity
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_core.errors import EnvbuildError, EvidenceError
 
 

@@ -88,7 +88,7 @@ def _resolve(node: JsonNode, components: Mapping[str, JsonNode], document: JsonN
     if link := _BOM_LINK.fullmatch(ref):
         serial, ref = link[1].lower(), link[2] or ROOT_REF
         # Tools differ in whether they percent-encode a reference that they put into a link.
-        if ref not in components and not ref.startswith("pkg:"):
+        if ref not in components and "#" not in ref:
             ref = unquote(ref)
         if ref not in components or document["serialNumber"].text().lower() != f"urn:uuid:{serial}":
             if ref.startswith("pkg:"):

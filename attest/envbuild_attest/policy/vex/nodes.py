@@ -18,8 +18,18 @@ class JsonNode:
     A member that is absent or null is a node too, and reads as empty.
     """
 
-    def __init__(self, value: Any, file: Path, place: str = "") -> None:
-        self.value, self.file, self.place = value, file, place
+    def __init__(self, value: Any, file: Path, reached_by: tuple["JsonNode", str | int] | None = None) -> None:
+        self.value, self.file, self._reached_by = value, file, reached_by
+
+    @property
+    def place(self) -> str:
+        """The path to this value. It is worked out only when needed, since in a deep file the paths are long."""
+        steps, reached_by = [], self._reached_by
+        while reached_by:
+            parent, step = reached_by
+            steps.append(f".{step}" if isinstance(step, str) else f"[{step}]")
+            reached_by = parent._reached_by
+        return "".join(reversed(steps)).removeprefix(".")
 
     def __bool__(self) -> bool:
         return self.value is not None
@@ -27,7 +37,7 @@ class JsonNode:
     def __getitem__(self, key: str) -> "JsonNode":
         if self and not isinstance(self.value, dict):
             raise self.error("must be an object")
-        return JsonNode((self.value or {}).get(key), self.file, f"{self.place}.{key}".removeprefix("."))
+        return JsonNode((self.value or {}).get(key), self.file, (self, key))
 
     def error(self, problem: str, hint: str | None = None) -> InputError:
         """Return an error, for the caller to raise. `problem` continues the sentence after this value's place."""
@@ -37,7 +47,7 @@ class JsonNode:
         """Return the elements of a list. Places count from 1, as they do in the policy."""
         if self and not isinstance(self.value, list):
             raise self.error("must be a list")
-        return [JsonNode(each, self.file, f"{self.place}[{n}]") for n, each in enumerate(self.value or (), start=1)]
+        return [JsonNode(each, self.file, (self, n)) for n, each in enumerate(self.value or (), start=1)]
 
     def text(self) -> str:
         """Return a string, without the space around it."""

@@ -21,6 +21,8 @@ _JUSTIFICATIONS = (
 def read_openvex(document: JsonNode) -> Iterator[VexStatement]:
     """Yield a document's statements. One that the specification calls incomplete is an error."""
     issued, author = document["timestamp"].time(), document["author"].remark()
+    if not document["statements"]:
+        raise document["statements"].error("is required")
     for order, statement in enumerate(document["statements"].elements(), start=1):
         statement["status"].required()
         status = statement["status"].choice(_STATUSES)

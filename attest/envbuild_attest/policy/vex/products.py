@@ -9,17 +9,11 @@ from urllib.parse import unquote
 from envbuild_attest.advisories.subjects import Copy
 from envbuild_attest.advisories.versions import version_key
 from envbuild_attest.policy.purls import PackagePattern
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_attest.scan.inventory import Inventory, Package
 
 _ECOSYSTEMS = {"deb": "Debian", "pypi": "PyPI", "npm": "npm", "golang": "Go", "cargo": "crates.io", "maven": "Maven"}
 _BOUNDS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-
-
-class ImageIdentity(NamedTuple):
-    """The image that is being judged. A part that is not known is None, and matches no statement."""
-
-    name: str | None = None
-    digest: str | None = None
 
 
 class Purl(NamedTuple):

@@ -1,14 +1,15 @@
 """VEX statements in a form that both formats share, and the rule for which of them wins."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from envbuild_attest.advisories.assessment import Match
 from envbuild_attest.advisories.subjects import Copy
-from envbuild_attest.policy.vex.products import ImageIdentity, Product
+from envbuild_attest.policy.vex.identity import ImageIdentity
+from envbuild_attest.policy.vex.products import Product
 from envbuild_core.parsing.units import timestamp
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
@@ -51,11 +52,10 @@ class VexStatement:
         }
 
 
-@dataclass(frozen=True)
-class VexStatements:
+class VexStatements(NamedTuple):
     """The statements of all the files that a policy names."""
 
-    by_name: dict[str, list[VexStatement]] = field(default_factory=dict)
+    by_name: dict[str, list[VexStatement]]
     """The statements under each id of their flaw, in upper case."""
 
     @classmethod
@@ -72,7 +72,7 @@ class VexStatements:
 
         A statement that lifts the finding is returned only if every copy of the package has one that does.
         """
-        about_flaw = self._about(match) if self.by_name else []
+        about_flaw = self._about(match)
         if not about_flaw:
             return None
         winners = [_latest(about_flaw, copy, image) for copy in match.subject.copies]
