@@ -55,16 +55,17 @@ def advisory_status() -> AdvisoryStatus | None:
     return None if status is None else _public_status(status)
 
 
-def update_advisories(ecosystems: Iterable[str] = ()) -> AdvisoryImport:
-    """Download OSV's dumps, from OSV or from the configured mirror, and add them to the database.
+def update_advisories(ecosystems: Iterable[str] = (), *, full: bool = False) -> AdvisoryImport:
+    """Download the advisories that have changed, from OSV or from the configured mirror, and add them to the database.
 
-    `ecosystems` chooses among Debian, PyPI and npm, and by default all three are updated. If any of them fails, the
-    database is left as it was.
+    `ecosystems` chooses among Debian, PyPI, npm, Go, crates.io and Maven, and by default all are updated. With `full`,
+    their whole dumps are downloaded again. If any of them fails, the database is left as it was, except that the last
+    three only cause a warning unless they are named.
     """
     from envbuild_attest.advisories.update import update
 
     names = [ecosystems] if isinstance(ecosystems, str) else list(ecosystems)
-    return _public_import(update(Home.current(), names))
+    return _public_import(update(Home.current(), names, full=full))
 
 
 def import_advisories(dumps: Iterable[str | os.PathLike[str]]) -> AdvisoryImport:

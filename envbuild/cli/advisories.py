@@ -27,17 +27,22 @@ app = typer.Typer(
 def update_command(
     ecosystems: Annotated[
         list[str] | None,
-        typer.Option("--ecosystem", metavar="NAME", help="Debian, PyPI or npm. Can be repeated. By default all three."),
+        typer.Option(
+            "--ecosystem",
+            metavar="NAME",
+            help="Debian, PyPI, npm, Go, crates.io or Maven. Can be repeated. By default all.",
+        ),
     ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Download every record again, and not only changes.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Download the latest advisories, from OSV or from the mirror in the settings.
+    """Download the advisories that have changed, from OSV or from the mirror in the settings.
 
     ```
     envbuild advisories update --ecosystem PyPI
     ```
     """
-    _show_import(envbuild.update_advisories(ecosystems or ()), as_json)
+    _show_import(envbuild.update_advisories(ecosystems or (), full=full), as_json)
 
 
 @app.command("import")
@@ -79,7 +84,8 @@ def _show_import(imported: "envbuild.AdvisoryImport", as_json: bool) -> None:
         return
     _show_status(imported.status)
     output.line()
-    output.line("records: " + ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number))
+    summary = ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number)
+    output.line(f"records: {summary or 'none changed'}")
 
 
 def _status_json(status: "envbuild.AdvisoryStatus | None") -> dict[str, Any]:

@@ -56,7 +56,21 @@ class Imported:
     """Records that were left out because they concern no ecosystem that envbuild scans."""
 
 
-def import_dumps(dumps: Mapping[str, Path], home: Home) -> Imported:
+@dataclass(frozen=True)
+class Dump:
+    """A zip file of OSV records, and where `update` got it from if it did."""
+
+    path: Path
+    ecosystem: str | None = None
+    position: storage.Position | None = None
+    """The position to store for that ecosystem."""
+    is_whole: bool = True
+    """False if the file has only the records that changed."""
+    advances: bool = True
+    """Whether the position moves on to the newest record in the file."""
+
+
+def import_dumps(dumps: Mapping[str, Path | Dump], home: Home) -> Imported:
     """Import zip files of OSV records. The keys of `dumps` are the names to use for the files in messages.
 
     If any file cannot be imported, none is. An invalid record in an otherwise good file is skipped with a warning.
@@ -78,7 +92,7 @@ def import_dumps(dumps: Mapping[str, Path], home: Home) -> Imported:
     return imported
 
 
-def _import_into(draft: Path, dumps: Mapping[str, Path]) -> Imported:
+def _import_into(draft: Path, dumps: Mapping[str, Path | Dump]) -> Imported:
     """Import the dumps into the working copy `draft`, creating its tables if the file does not exist."""
     fresh = not draft.exists()
     with closing(sqlite3.connect(draft)) as connection:
@@ -91,17 +105,17 @@ def _import_into(draft: Path, dumps: Mapping[str, Path]) -> Imported:
         outcomes: Counter[str] = Counter()
         for name, dump in dumps.items():
             with progress.step(f"Importing {name}"):
-                outcomes += _import_dump(connection, name, dump)
+                outcomes += _import_dump(connection, name, dump if isinstance(dump, Dump) else Dump(dump))
         _summarise(connection)
         connection.commit()
         return Imported(storage.read_status(connection), **outcomes)
 
 
-def _import_dump(connection: sqlite3.Connection, name: str, dump: Path) -> Counter[str]:
+def _import_dump(connection: sqlite3.Connection, name: str, dump: Dump) -> Counter[str]:
     """Import one dump, and return the number of records with each outcome, keyed by the fields of `Imported`."""
     outcomes: Counter[str] = Counter()
-    first_problem = ""
-    for member, data in _read_records(name, dump):
+    first_problem, newest = "", 0.0
+    for member, data in _read_records(name, dump.path):
         try:
             advisory = parse_advisory(data)
             if advisory.modified > time.time() + _CLOCK_SKEW_SECONDS:
@@ -111,10 +125,12 @@ def _import_dump(connection: sqlite3.Connection, name: str, dump: Path) -> Count
             first_problem = first_problem or f"{member}: {error.message}"
         else:
             outcomes[_store(connection, advisory)] += 1
-    if outcomes.total() == outcomes["invalid"]:
+            newest = max(newest, advisory.modified)
+    _store_position(connection, dump, newest)
+    if dump.is_whole and outcomes.total() == outcomes["invalid"]:
         example = f" ({first_problem})" if first_problem else ""
         raise InputError(f"{name} holds no valid advisory{example}", hint=_DUMP_HINT)
-    if outcomes.total() == outcomes["invalid"] + outcomes["foreign"]:
+    if dump.is_whole and outcomes.total() == outcomes["invalid"] + outcomes["foreign"]:
         progress.warn(f"{name} has nothing for any of {', '.join(ECOSYSTEMS)}")
     if outcomes["invalid"]:
         progress.warn(f"left out {count(outcomes['invalid'], 'invalid record')} of {name}, such as {first_problem}")
@@ -122,6 +138,20 @@ def _import_dump(connection: sqlite3.Connection, name: str, dump: Path) -> Count
         older = count(outcomes["older"], "record")
         progress.warn(f"{name} is older than the database in {older}; the newer data stays")
     return outcomes
+
+
+def _store_position(connection: sqlite3.Connection, dump: Dump, newest: float) -> None:
+    """Record how far `update` has got, together with the records, so that the two can never disagree."""
+    if dump.position is None:
+        return
+    # A record that is dated a little ahead must not hide what changes before then.
+    reached = max(dump.position.newest, min(newest, time.time()))
+    if dump.is_whole:
+        row = (dump.ecosystem, *dump.position._replace(newest=reached))
+        connection.execute("INSERT OR REPLACE INTO positions VALUES (?, ?, ?, ?, ?)", row)
+    elif dump.advances:
+        place = (dump.ecosystem, dump.position.mirror)
+        connection.execute("UPDATE positions SET newest = ? WHERE ecosystem = ? AND mirror = ?", (reached, *place))
 
 
 def _read_records(name: str, dump: Path) -> Iterator[tuple[str, bytes]]:

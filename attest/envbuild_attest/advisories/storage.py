@@ -5,7 +5,7 @@ The file is never changed in place, because an import replaces it as a whole. So
 
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -103,3 +103,24 @@ def status(home: Home) -> Status | None:
         return None
     with reading(database_path(home)) as connection:
         return read_status(connection)
+
+
+def positions(home: Home) -> dict[str, Position]:
+    """Return how far `update` has got with each ecosystem that it has fetched."""
+    if not database_path(home).exists():
+        return {}
+    with reading(database_path(home)) as connection:
+        rows = connection.execute("SELECT ecosystem, mirror, newest, dumped, etag FROM positions")
+        return {ecosystem: Position(*fields) for ecosystem, *fields in rows}
+
+
+@contextmanager
+def record_dates(home: Home) -> Iterator[Callable[[str], float | None]]:
+    """Yield a function that returns when the stored record with an id was modified, or None if there is none."""
+    with reading(database_path(home)) as connection:
+
+        def modified(id: str) -> float | None:
+            row = connection.execute("SELECT modified FROM advisories WHERE id = ?", (id,)).fetchone()
+            return row[0] if row else None
+
+        yield modified

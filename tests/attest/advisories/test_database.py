@@ -6,11 +6,11 @@ import subprocess
 import zipfile
 
 import pytest
+from support.advisories import dump
 from support.commands import envbuild, envbuild_json
 from support.hosts import CRITICAL, HIGH, advisory
 from support.peers import offline_environment
 from support.samples.images import SMALL_ROOT, wheel, write_tree
-from support.samples.pickles import zipped
 from support.servers.mirrors import Mirror
 
 from envbuild import InputError
@@ -25,10 +25,6 @@ ROOT = {
     "var/lib/dpkg/status": "Package: libhello1\nStatus: install ok installed\nSource: hello (2.10-5)\nVersion: 9+b1\n",
     "node_modules/@team/tool/package.json": '{"name": "@team/tool", "version": "1.2.0-beta.1"}',
 }
-
-
-def dump(*records):
-    return zipped({f"{record['id']}.json": json.dumps(record) for record in records})
 
 
 def record(id_, ecosystem, name, *events, **fields):
