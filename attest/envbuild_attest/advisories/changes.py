@@ -24,33 +24,35 @@ _LINE = re.compile(rb"(?:\xef\xbb\xbf)?([0-9][0-9TZ:.+-]{9,40}),([A-Za-z0-9][A-Z
 _LONGEST_LINE_BYTES = 512
 
 
-class Change(NamedTuple):
+class ListedRecord(NamedTuple):
     """One line of the list: a record, and when it last changed, in seconds since 1970."""
 
     id: str
     modified: float
 
 
-def read_changes(pieces: Iterable[bytes]) -> Iterator[Change]:
+def read_changes(pieces: Iterable[bytes]) -> Iterator[ListedRecord]:
     """Yield the lines of a list that arrives in pieces, reading no further than needed, or raise `MalformedError`."""
     previous = float("inf")
     for line in _lines(pieces):
         match = _LINE.fullmatch(line)
         if match is None:
             raise MalformedError("it has a line that is not a date and an id")
-        change = Change(match[2].decode(), parse_timestamp(match[1].decode()))
+        change = ListedRecord(match[2].decode(), parse_timestamp(match[1].decode()))
         if change.modified > previous + DATE_TOLERANCE_SECONDS:
             raise MalformedError("it does not have the newest records first")
         previous = min(previous, change.modified)
         yield change
 
 
-def missing_changes(changes: Iterable[Change], since: float, stored: Callable[[str], float | None]) -> list[Change]:
+def missing_changes(
+    changes: Iterable[ListedRecord], since: float, stored: Callable[[str], float | None]
+) -> list[ListedRecord]:
     """Return the changes that the database lacks, or raise `MalformedError` if the whole dump has to be fetched.
 
     `since` is the date that the last update reached. `stored` returns the date of a record in the database.
     """
-    missing: dict[str, Change] = {}
+    missing: dict[str, ListedRecord] = {}
     known_in_a_row, is_current = 0, False
     for change in changes:
         is_current = is_current or change.modified >= since - DATE_TOLERANCE_SECONDS

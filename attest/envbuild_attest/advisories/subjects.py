@@ -9,7 +9,7 @@ from envbuild_attest.scan.inventory import Inventory, Package
 _INSTALLED_ECOSYSTEMS = {"pypi": "PyPI", "npm": "npm"}
 _EMBEDDED_ECOSYSTEMS = _INSTALLED_ECOSYSTEMS | {"golang": "Go", "cargo": "crates.io", "maven": "Maven"}
 # A release's own kernel is `linux`. A newer one that is offered beside it has a name such as `linux-6.1`.
-_KERNEL_SOURCE = re.compile(r"linux(-signed)?(-[0-9.]+)?(-amd64)?")
+_KERNEL_SOURCE = re.compile(r"linux(-signed-.+|-[0-9.]+)?")
 _BASE_FILES_VERSION = re.compile(r"([0-9]+)(\.[0-9]+)*(\+deb[0-9]+u[0-9]+)?")
 
 Copy = tuple[Package, ...]
@@ -56,12 +56,17 @@ class Subject:
 def subjects_of(inventory: Inventory) -> list[Subject]:
     """Return what to look up. An embedded package is a separate subject for each package that ships it."""
     by_ref = {package.ref: package for package in inventory.packages}
+    jars: dict[str, list[Package]] = {}
+    for package in inventory.embedded:
+        if package.embedded == "jar":
+            jars.setdefault(package.place, []).append(package)
     release = _release_by_base_files(inventory)
     subjects: dict[tuple[str, str | None], Subject] = {}
     for package in (*inventory.packages, *inventory.embedded):
         if not _has_own_advisories(package):
             continue
-        subject = Subject(_osv_ecosystem(package, release), (tuple(_with_carriers(package, by_ref)),))
+        copy = (package, *_outer_jars(package, jars), *_parents(package, by_ref))
+        subject = Subject(_osv_ecosystem(package, release), (copy,))
         key = (package.purl, subject.holder)
         if earlier := subjects.get(key):
             subject = replace(earlier, copies=earlier.copies + subject.copies)
@@ -80,13 +85,19 @@ def _has_own_advisories(package: Package) -> bool:
     return package.ecosystem != "generic" or package.embedded is not None
 
 
-def _with_carriers(package: Package, by_ref: Mapping[str, Package]) -> Iterator[Package]:
+def _outer_jars(package: Package, by_place: Mapping[str, list[Package]]) -> Iterator[Package]:
+    place = package.place
+    while len(place) > len(package.location):
+        place = place.rpartition("!/")[0]
+        yield from by_place.get(place, ())
+
+
+def _parents(package: Package, by_ref: Mapping[str, Package]) -> Iterator[Package]:
     seen = set()
-    current: Package | None = package
-    while current and current.ref not in seen:
-        seen.add(current.ref)
-        yield current
-        current = by_ref.get(current.parent or "")
+    while package.parent in by_ref and package.parent not in seen:
+        seen.add(package.parent)
+        package = by_ref[package.parent]
+        yield package
 
 
 def _osv_ecosystem(package: Package, fallback_release: str | None) -> str | None:

@@ -15,7 +15,7 @@ from envbuild_attest.advisories import storage
 from envbuild_attest.advisories.changes import (
     CHANGE_LIST,
     DATE_TOLERANCE_SECONDS,
-    Change,
+    ListedRecord,
     missing_changes,
     read_changes,
 )
@@ -126,7 +126,9 @@ def _fetch_changes(mirror: OsvMirror, ecosystem: str, position: Position, target
     return Dump(target, ecosystem, position, is_whole=False, advances=not is_behind)
 
 
-def _download(mirror: OsvMirror, ecosystem: str, changes: Sequence[Change]) -> Iterator[tuple[Change, bytes]]:
+def _download(
+    mirror: OsvMirror, ecosystem: str, changes: Sequence[ListedRecord]
+) -> Iterator[tuple[ListedRecord, bytes]]:
     """Yield each changed record. They are fetched in batches, which bounds the memory and ends soon after a failure."""
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
         for start in range(0, len(changes), _BATCH):
@@ -135,7 +137,7 @@ def _download(mirror: OsvMirror, ecosystem: str, changes: Sequence[Change]) -> I
             yield from zip(batch, pool.map(mirror.read, paths), strict=True)
 
 
-def _is_older_than_listed(change: Change, data: bytes) -> bool:
+def _is_older_than_listed(change: ListedRecord, data: bytes) -> bool:
     """Return whether a mirror served something other than the listed record, so that the next update must ask again."""
     try:
         advisory = parse_advisory(data)

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
@@ -185,6 +186,14 @@ def test_a_statement_about_a_package_does_not_lift_a_copy_outside_it(outcomes, h
     modules = [package("golang", "a.test/x/net", "v0.1.0", holder, "go-program") for holder in (TOOL, other)]
     document = openvex(statement(in_image(TOOL.purl, "pkg:golang/a.test%2Fx%2Fnet@v0.1.0")))
     assert outcomes(document, packages=[TOOL, other, *modules], rules='embedded = "deny"') == ["lifted", "refused"]
+
+
+def test_a_statement_about_a_jar_covers_the_jars_inside_it(outcomes, home):
+    load(home, flaw("JAR-1", "Maven", "org.a:log", "2", aliases=["CVE-1"]))
+    app = package("maven", "org.a:app", "1", TOOL, "jar")
+    inner = replace(package("maven", "org.a:log", "1", TOOL, "jar"), location=app.location, member="a.jar!/log.jar")
+    for holder, outcome in ((app.purl, "lifted"), ("pkg:maven/org.a/other", "tolerated")):
+        assert outcomes(openvex(statement(in_image(holder, inner.purl))), packages=[TOOL, app, inner]) == [outcome]
 
 
 def test_a_bulletin_among_the_aliases_does_not_lift_its_other_flaws(outcomes, home):
