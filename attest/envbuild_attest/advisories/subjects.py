@@ -94,7 +94,7 @@ def _outer_jars(package: Package, by_place: Mapping[str, list[Package]]) -> Iter
 
 def _parents(package: Package, by_ref: Mapping[str, Package]) -> Iterator[Package]:
     seen = set()
-    while package.parent in by_ref and package.parent not in seen:
+    while package.parent and package.parent in by_ref and package.parent not in seen:
         seen.add(package.parent)
         package = by_ref[package.parent]
         yield package

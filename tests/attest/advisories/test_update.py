@@ -164,7 +164,7 @@ def test_a_failed_update_changes_nothing(osv):
 def test_a_folder_is_a_mirror_and_may_lack_the_embedded_ecosystems(tmp_path):
     names = {"Debian": "Debian:13", "PyPI": "PyPI", "npm": "npm", "Go": "Go", "crates.io": "crates.io"}
     write_tree(tmp_path, {f"{folder}/all.zip": dump(flaw(folder, name, "a", "1")) for folder, name in names.items()})
-    mirror = {"ENVBUILD_MIRROR_OSV": str(tmp_path)}
+    mirror = {"ENVBUILD_MIRROR_OSV": tmp_path.as_uri()}
     assert "cannot download the advisories for Maven" in envbuild("advisories", "update", env=mirror).stderr
     assert {each.ecosystem for each in advisory_status().ecosystems} == set(names.values())
 
