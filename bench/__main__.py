@@ -11,12 +11,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from bench.advisories import import_records
 from bench.measure import Row
 from bench.projects import measure_project
+from envbuild_attest.advisories.storage import database_path
 from envbuild_core.home import Home
 from envbuild_runtime.isolation.qemu import accelerator
 
-PARTS = ("starts", "admission", "builds", "workspace", "saving", "scaling", "density")
+PARTS = ("starts", "admission", "advisories", "builds", "workspace", "saving", "scaling", "density")
 
 
 def main() -> int:
@@ -26,13 +28,18 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, help="keep images and downloads here, to use them again")
     project_help = "lock and build this project; its manager must be on PATH, and may run its code on this host"
     parser.add_argument("--project", type=Path, action="append", default=[], metavar="DIR", help=project_help)
+    parser.add_argument("--advisories", action="store_true", help="first import 300,000 advisories for every start")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"there is no part named {unknown[0]}")
     with ExitStack() as stack:
         folder = (options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))).absolute()
         os.environ["ENVBUILD_HOME"] = str(folder / "home")
-        print(f"{_machine()}; medians of {options.rounds}\n")
+        if options.advisories:
+            import_records(folder)
+        else:
+            database_path(Home.current()).unlink(missing_ok=True)
+        print(f"{_machine()}; medians of {options.rounds}{'; with 300,000 advisories' if options.advisories else ''}\n")
         print("| work | envbuild | measured against | its figure | ratio | target |\n|---|---|---|---|---|---|")
         missed = False
         for row in _rows(options, folder):

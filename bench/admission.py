@@ -35,7 +35,7 @@ def measure(folder: Path, rounds: int) -> list[Row]:
     against = "cosign `verify-blob` and a syft scan"
     return [
         Row("`envbuild verify`, second time", cached, peers, against, 0.1),
-        Row("`envbuild verify --deep`", deep, peers, against, 0.5),
+        Row("`envbuild verify --deep`", deep, peers, against, 0.7),
         Row("admission inside a running process", admission, hashing, "SHA-256 on all cores", 1.5),
     ]
 

@@ -142,6 +142,14 @@ MAX_ADVISORY_BYTES = 32 * MIB
 """The size of one advisory."""
 MAX_ADVISORY_DUMP_BYTES = 8 * GIB
 """The size of one archive of advisories, both packed and unpacked."""
+MAX_ADVISORY_CHANGES = 5_000
+"""The changed advisories of one ecosystem that are fetched one by one. With more, its whole archive is fetched."""
+MAX_ADVISORY_LIST_BYTES = 16 * MIB
+"""How much of an ecosystem's list of changes is read. If that is not enough, its whole archive is fetched."""
+MAX_VEX_BYTES = 16 * MIB
+"""The size of one VEX file."""
+MAX_VEX_STATEMENTS = 100_000
+"""The number of statements in one VEX file."""
 MAX_AUDIT_LINE_BYTES = 16 * MIB
 """The length of a line of the audit log. A longer line is skipped with a warning."""
 

@@ -12,6 +12,9 @@ from envbuild.cli import app
 INTERNAL = {
     *(f"Verdict.{name}" for name in ("assessment", "config", "inventory", "manifest", "policy", "signers", "to_audit")),
     *(f"FileChange.{name}" for name in ("kept", "moved_to", "new", "old", "written")),
+    "Assessment.matches",
+    "Assessment.subjects",
+    "Verdict.rulings",
     "Check.of",
     "CommitBundle.bundle",
 }
