@@ -228,9 +228,9 @@ def unwraps_to(wrapper, data):
 
 @pytest.mark.parametrize("wrapper", UNWRAPPERS)
 def test_damage_that_the_usual_reader_overlooks_does_not_hide_a_dangerous_pickle(wrapper):
-    """Change bytes after the signature, one at a time. If the usual library still reads the pickle, so must a scan."""
+    """Change one byte at a time. If the usual library still reads the pickle, so must a scan."""
     whole, still_readable = WRAPPERS[wrapper](dangerous()), 0
-    for at in range(4, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
+    for at in range(0, min(len(whole), 2048), 1 if len(whole) < 1024 else 7):
         data = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
         sighting = look(data)
         if unwraps_to(wrapper, data) == dangerous():

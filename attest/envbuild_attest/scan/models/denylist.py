@@ -4,8 +4,10 @@ No such list is complete, which is why the rating `pickle` never means safe. A c
 SBOMs, so it needs a new row in `scan/revision.py`.
 """
 
+import re
 from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 UNRESOLVED = "?"
 """Stands for a module or a name that is not known, such as one that the pickle computes while it loads."""
@@ -53,6 +55,50 @@ _ESCAPE_ATTRIBUTES = frozenset(
     {"__builtins__", "__dict__", "__getattribute__", "__globals__", "__self__", "__subclasses__"}
 )
 
+# Classes that only hold values, in modules that are listed whole for the sake of their other contents.
+_PLAIN_CLASSES = {
+    "asyncio.exceptions": "CancelledError IncompleteReadError InvalidStateError TimeoutError",
+    "http.client": "HTTPException HTTPMessage",
+    "os": "stat_result statvfs_result terminal_size",
+    "posix": "times_result uname_result",
+    "socket": "AddressFamily SocketKind gaierror herror timeout",
+    "ssl": "SSLError TLSVersion VerifyMode",
+    "subprocess": "CalledProcessError CompletedProcess TimeoutExpired",
+    "uuid": "SafeUUID UUID",
+}
+# Before protocol 3, Python writes the names that these modules had in Python 2.
+_PLAIN_CLASSES |= {"commands": _PLAIN_CLASSES["subprocess"], "httplib": _PLAIN_CLASSES["http.client"]}
+
+# Names that usually run code, load a pickle, change files or lead to other objects, whatever they are attributes of.
+_DANGEROUS_ATTRIBUTE = re.compile(
+    r"""
+      (?:exec|import|load|run|write)(?:_\w+)? | (?:exec[lv]|spawn|posix_spawn|popen)\w* | execute | Popen
+    | loads | runcode | runctx | runsource | check_call | check_output | dlopen
+    | call | system | startfile | fork | kill | getoutput | getstatusoutput | communicate | connect | urlopen
+    | eval | query | get_field | modules | resolve | resolve_name | read_pickle | from_pickle | unpickle
+    | dump | save | tofile | to_pickle | to_csv | touch | unlink | rmdir | rmtree | rename | chmod
+    | symlink_to | hardlink_to | extract | extractall | mro
+    | (?:f|gi|cr|ag|tb|func|im)_(?:back|builtins|closure|code|frame|func|globals|locals|self)
+    """,
+    re.VERBOSE,
+)
+# These are the names of listed modules and functions, but as attributes they nearly always hold data.
+_EVERYDAY_WORDS = frozenset({"code", "commands", "file", "help", "input", "profile", "test"})
+# The special methods that everyday pickles hold, as in `defaultdict(count().__next__)`. Any other is dangerous.
+_PLAIN_SPECIAL_METHODS = frozenset({"__contains__", "__getitem__", "__len__", "__new__", "__next__"})
+
+
+class PickleImport(NamedTuple):
+    """An object that a pickle imports. A part that is not known is `UNRESOLVED`."""
+
+    module: str
+    name: str
+
+    @property
+    def dotted(self) -> str:
+        """`module.name`, with each unusual character replaced so that it is safe to print and to list."""
+        return re.sub(r"[^\w.<>-]", UNRESOLVED, f"{self.module}.{self.name}", flags=re.ASCII)
+
 
 def is_dangerous(module: str, name: str) -> bool:
     """Return whether a pickle that imports `name` from `module` is dangerous.
@@ -61,6 +107,8 @@ def is_dangerous(module: str, name: str) -> bool:
     `os` that torch imported, and must be judged as `os.system`. A listed module also covers its submodules, and a
     listed name covers its attributes.
     """
+    if name in _PLAIN_CLASSES.get(module, "").split():
+        return False
     parts = f"{module}.{name}".split(".")
     if not _ESCAPE_ATTRIBUTES.isdisjoint(parts):
         return True
@@ -72,6 +120,24 @@ def is_dangerous(module: str, name: str) -> bool:
             if _EVERYTHING in listed or not listed.isdisjoint(names):
                 return True
     return False
+
+
+def is_dangerous_attribute(name: str) -> bool:
+    """Return whether an attribute is dangerous by its name alone.
+
+    An object can hold anything under any name. So this covers the dangerous built-in functions and modules too, also
+    under a private alias such as `_os`.
+    """
+    if not name.isidentifier():
+        return True
+    if name.startswith("__") and name.endswith("__"):
+        return name not in _PLAIN_SPECIAL_METHODS
+    if _DANGEROUS_ATTRIBUTE.fullmatch(name):
+        return True
+    public = name.lstrip("_")
+    if public in _EVERYDAY_WORDS:
+        return False
+    return public in ("builtins", "system") or is_dangerous("builtins", public) or is_dangerous(public, UNRESOLVED)
 
 
 @cache

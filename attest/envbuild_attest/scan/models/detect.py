@@ -9,18 +9,27 @@ The formats and reasons here are stored in inventories, and the formats are sign
 
 import io
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
 
-from envbuild_attest.scan.models import archives, compression, formats
+from envbuild_attest.scan.models import formats
 from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
-from envbuild_attest.scan.models.pickles import FIRST_OPCODES, examine_pickle
+from envbuild_attest.scan.models.containers import tars, unix_archives, zips
+from envbuild_attest.scan.models.containers.compression import decompress
+from envbuild_attest.scan.models.containers.members import HEAD_BYTES, DamagedArchiveError, contains
+from envbuild_attest.scan.models.containers.signatures import possible_codecs
+from envbuild_attest.scan.models.pickles import FIRST_OPCODES, SIGN_OF_PICKLE, examine_pickle
 from envbuild_attest.scan.models.sighting import Sighting, combine, incomplete
 from envbuild_attest.scan.streams import Positioned
 from envbuild_core import limits
 
-_IN_MEMORY_ZIP_BYTES = 4 << 20
+# For each kind of archive, how it is recognised by its first bytes and how its members are listed.
+_ARCHIVES = {
+    "zip": (zips.starts_as_zip, zips.zip_members),
+    "tar": (tars.is_tar, tars.tar_members),
+    "ar": (unix_archives.is_ar, unix_archives.ar_members),
+    "cpio": (unix_archives.is_cpio, unix_archives.cpio_members),
+}
 _TAR_SUFFIXES = {"gzip": "gz", "zstd": "zst"}
 _PICKLE_WITH_PROTOCOL = re.compile(r"\bpickle-\d")
 _TORCH_PICKLE = re.compile(r"[^/]*/data\.pkl")
@@ -54,39 +63,39 @@ def _examine(stream: BinaryIO, budget: ScanBudget, depth: int) -> Sighting | Non
     sighting = None
     kind = "data"  # The format to report if a limit is hit. The loop sets it to the container that is being read.
     try:
-        head = stream.read(archives.HEAD_BYTES)
+        head = stream.read(HEAD_BYTES)
         if head.startswith(FIRST_OPCODES):
             stream.seek(0)
             sighting = examine_pickle(stream, budget)
 
-        containers = []
-        if archives.is_zip(head):
-            containers.append("zip")
-        if archives.is_tar(head):
-            containers.append("tar")
-        if signature := compression.SIGNATURE.match(head):
-            containers.append("compressed")
-        for kind in containers:
-            if depth >= limits.MAX_ARCHIVE_DEPTH:
-                raise OverLimitError(f"it is nested over {limits.MAX_ARCHIVE_DEPTH} deep")
-            if signature and kind == "compressed":
-                sighting = combine(sighting, _examine_compressed(stream, signature, budget, depth + 1))
-            else:
-                sighting = combine(sighting, _examine_archive(kind, stream, budget, depth + 1))
+        for archive, (is_archive, _) in _ARCHIVES.items():
+            if is_archive(head):
+                kind = archive
+                sighting = combine(sighting, _examine_archive(kind, stream, budget, _deeper(depth)))
+        for codec, start in possible_codecs(head):
+            kind = "compressed"
+            sighting = combine(sighting, _examine_compressed(stream, codec, start, budget, depth))
+        sighting = combine(sighting, formats.examine_other_formats(head, stream, budget))
 
-        return combine(sighting, formats.examine_other_formats(head, stream, budget))
+        # This comes last because it reads the stream's end, and going back in a compressed stream is slow.
+        if not zips.starts_as_zip(head) and zips.ends_as_zip(head, stream):
+            kind = "zip"
+            sighting = combine(sighting, _examine_archive(kind, stream, budget, _deeper(depth)))
     except OverLimitError as error:
         return combine(sighting, incomplete(kind, error))
+    return sighting
 
 
-def _examine_compressed(
-    stream: BinaryIO, signature: re.Match[bytes], budget: ScanBudget, depth: int
-) -> Sighting | None:
+def _deeper(depth: int) -> int:
+    """Return the depth of what is inside a container at `depth`, or raise if that is over the limit."""
+    if depth >= limits.MAX_ARCHIVE_DEPTH:
+        raise OverLimitError(f"it is nested over {limits.MAX_ARCHIVE_DEPTH} deep")
+    return depth + 1
+
+
+def _examine_compressed(stream: BinaryIO, codec: str, start: int, budget: ScanBudget, depth: int) -> Sighting | None:
     """Examine what a stream decompresses to, and add the codec to the format, as in `pickle+gzip` or `tar.gz/onnx`."""
-    codec, start = str(signature.lastgroup), 0
-    if codec == "zfile":
-        codec, start = "zlib", signature.end()
-    inner = _examine(compression.decompress(stream, codec, budget, start), budget, depth)
+    inner = _examine(decompress(stream, codec, budget, start), budget, _deeper(depth))
     if inner is None:
         return None
     outer, slash, rest = _without_protocol(inner.format).partition("/")
@@ -95,13 +104,14 @@ def _examine_compressed(
 
 
 def _examine_archive(kind: str, stream: BinaryIO, budget: ScanBudget, depth: int) -> Sighting | None:
-    """Examine every member of a `zip` or a `tar`, and return one sighting for the whole archive."""
+    """Examine every member of an archive, and return one sighting for them all."""
     found: Sighting | None = None
     keras_config: Sighting | None = None
     problem: Sighting | None = None
     markers: set[str] = set()
+    _, list_members = _ARCHIVES[kind]
     try:
-        for name, member in _members(kind, stream, budget):
+        for name, member in list_members(stream, budget):
             markers.add(_marker(name))
             if member is None:
                 problem = problem or incomplete(kind, f"its member {name[:100]!r} cannot be read")
@@ -109,7 +119,9 @@ def _examine_archive(kind: str, stream: BinaryIO, budget: ScanBudget, depth: int
             found = combine(found, _examine(member, budget, depth))
             if name == formats.KERAS_CONFIG:
                 keras_config = combine(keras_config, formats.examine_keras_config(member))
-    except (archives.DamagedArchiveError, OverLimitError) as error:
+    except DamagedArchiveError as error:
+        problem = problem or _rate_damage(kind, stream, error)
+    except OverLimitError as error:
         problem = incomplete(kind, error)
     if found:
         found = replace(found, format=f"{kind}/{_without_protocol(found.format)}")
@@ -128,14 +140,12 @@ def _examine_archive(kind: str, stream: BinaryIO, budget: ScanBudget, depth: int
     return found
 
 
-def _members(kind: str, stream: BinaryIO, budget: ScanBudget) -> Iterator[archives.ArchiveMember]:
-    if kind == "tar":
-        return archives.tar_members(stream, budget)
-    # A zip's index is at its end, and seeking back in a compressed stream means decompressing it again.
-    # So a small zip is read into memory first.
-    stream.seek(0)
-    start = stream.read(_IN_MEMORY_ZIP_BYTES)
-    return archives.zip_members(io.BytesIO(start) if len(start) < _IN_MEMORY_ZIP_BYTES else stream, budget)
+def _rate_damage(kind: str, stream: BinaryIO, error: DamagedArchiveError) -> Sighting:
+    """Rate a damaged archive. Parts of it may belong to no member, so all its bytes are searched for a pickle."""
+    try:
+        return replace(incomplete(kind, error), only_damaged=not contains(stream, SIGN_OF_PICKLE))
+    except OverLimitError as over_limit:
+        return incomplete(kind, over_limit)
 
 
 def _marker(name: str) -> str:

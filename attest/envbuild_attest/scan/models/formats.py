@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from envbuild_attest.scan.models.budget import ScanBudget
+from envbuild_attest.scan.models.containers.members import contains
 from envbuild_attest.scan.models.pickles import examine_pickle
 from envbuild_attest.scan.models.sighting import Sighting, incomplete
 from envbuild_core import limits
@@ -34,7 +35,6 @@ KERAS_WEIGHTS = ("model.weights.h5", "model.weights.npz")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _KERAS_ATTRIBUTE = re.compile(rb"keras_version")
 _KERAS_LAMBDA = re.compile(rb'"class_name"\s{0,9}:\s{0,9}"(?:Lambda|__lambda__)"')
-_SEARCH_OVERLAP_BYTES = 64  # More than either of those patterns can match.
 
 # An ONNX file is a protocol buffer of the type ModelProto. These are the wire types of its fields, by field number.
 _VARINT, _LENGTH_PREFIXED = 0, 2
@@ -66,27 +66,16 @@ def is_keras_archive(names: Collection[str]) -> bool:
 
 def examine_keras_config(config: BinaryIO) -> Sighting:
     """Rate a Keras model by the stream that describes its layers."""
-    if _contains(config, _KERAS_LAMBDA):
+    if contains(config, _KERAS_LAMBDA):
         return Sighting("keras", risk="dangerous", reason="it has a Lambda layer, which is Python bytecode")
     return Sighting("keras")
 
 
 def _examine_hdf5(stream: BinaryIO) -> Sighting | None:
     """Rate an HDF5 file if Keras wrote it. The file's bytes are only searched, and its structure is not parsed."""
-    if not _contains(stream, _KERAS_ATTRIBUTE):
+    if not contains(stream, _KERAS_ATTRIBUTE):
         return None
     return replace(examine_keras_config(stream), format="keras-h5")
-
-
-def _contains(stream: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
-    """Search a whole stream, in pieces that overlap so that a match can span two of them."""
-    stream.seek(0)
-    overlap = b""
-    while piece := stream.read(1 << 20):
-        if pattern.search(overlap + piece):
-            return True
-        overlap = piece[-_SEARCH_OVERLAP_BYTES:]
-    return False
 
 
 def _examine_npy(head: bytes, stream: BinaryIO, budget: ScanBudget) -> Sighting | None:

@@ -5,8 +5,9 @@ pickle runs code. Listing the GLOBAL opcodes is not enough: STACK_GLOBAL takes i
 they may have reached it through the memo or any series of pushes and pops. So this module models the stack and the
 memo (`memo.py`) through every instruction.
 
-Only the values that can matter are modelled: short strings, integers, imports, short tuples, and the objects that give
-the length of a joblib array (`joblib_arrays.py`). Every other value is None, which means unknown.
+Only the values that can matter are modelled: short strings, integers, imports, short tuples, the objects that give
+the length of a joblib array (`joblib_arrays.py`), and what helpers such as `getattr` are applied to (`helpers.py`).
+Every other value is None, which means unknown.
 
 Opcodes that take any number of values, such as TUPLE, use marks. MARK records the stack's height, and the opcode
 takes everything above the latest mark.
@@ -14,10 +15,16 @@ takes everything above the latest mark.
 
 import pickletools
 from collections.abc import Callable
-from typing import NamedTuple
 
 from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
-from envbuild_attest.scan.models.denylist import UNRESOLVED
+from envbuild_attest.scan.models.denylist import UNRESOLVED, PickleImport
+from envbuild_attest.scan.models.helpers import (
+    BUILTIN_INSTANCES,
+    HelperAudit,
+    PartialFunction,
+    helper_arguments,
+    is_helper,
+)
 from envbuild_attest.scan.models.joblib_arrays import (
     WRAPPER_CLASS,
     ArrayDtype,
@@ -58,15 +65,10 @@ def _stack_effect(opcode: pickletools.OpcodeInfo) -> tuple[int, bool]:
 _STACK_EFFECTS = {opcode.name: _stack_effect(opcode) for opcode in OPCODES.values()}
 
 
-class PickleImport(NamedTuple):
-    """An object that a pickle imports. A part that is not known is `UNRESOLVED`."""
-
-    module: str
-    name: str
-
-
 class PickleInterpreter:
     """Interprets one pickle, and adds what it imports to the caller's set `imports`.
+
+    `audit` is told how helpers are used. A `memo` is given to go on with the one that an earlier pickle has filled.
 
     `on_array` is called at each point where joblib would read an array's bytes, and must move the reader past them. It
     gets the array's layout, or None if that is not certain. Without it, the pickle is read as `pickle.load` reads it.
@@ -79,15 +81,18 @@ class PickleInterpreter:
         reader: OpcodeReader,
         budget: ScanBudget,
         imports: set[PickleImport],
+        audit: HelperAudit,
         on_array: Callable[[ArrayLayout | None], None] | None = None,
+        memo: PickleMemo | None = None,
     ) -> None:
         self._reader = reader
         self._budget = budget
         self._imports = imports
+        self._audit = audit
         self._on_array = on_array
         self._stack: list[object] = []
         self._marks: list[int] = []
-        self._memo = PickleMemo()
+        self._memo = memo or PickleMemo()
         self._has_imported = False
         self.declared_protocol: int | None = None
         """The protocol that the first opcode states. Pickles of protocols 0 and 1 state none."""
@@ -128,7 +133,7 @@ class PickleInterpreter:
             elif name in _PUTS:
                 self._put(name, argument)
             elif name in _GETS:
-                stack.append(self._memo.values.get(argument) if isinstance(argument, int) else None)
+                stack.append(self._get(argument))
             elif name == "MARK":
                 self._marks.append(len(stack))
             elif name == "PROTO" and isinstance(argument, int):
@@ -144,6 +149,13 @@ class PickleInterpreter:
                 self._apply(name, argument, self._pop(*_STACK_EFFECTS[name]))
             first = False
 
+    def _get(self, key: Argument) -> object:
+        """Return a value from the memo."""
+        if isinstance(key, int):
+            return self._memo.values.get(key)
+        self._audit.object_to("takes something unknown from its memo")
+        return None
+
     def _put(self, name: str, key: Argument) -> None:
         """Store the top of the stack in the memo."""
         if not self._stack:
@@ -154,6 +166,7 @@ class PickleInterpreter:
             self._memo.put(None, self._stack[-1])
         else:
             self._memo = UnknownMemo()
+            self._audit.object_to("takes something unknown from its memo")
 
     def _pop(self, count: int, to_mark: bool) -> list[object]:
         """Pop `count` values, or with `to_mark`, the values above the latest mark and `count` more below it."""
@@ -176,6 +189,10 @@ class PickleInterpreter:
             result = self._import(*operands)
         if self._has_imported and (name in _CALLS or (name in _MUTATIONS and type(operands[0]) is PickleImport)):
             self.used_import = True
+        if self._audit.imported and name not in ("DUP", "GLOBAL"):
+            self._audit.note_use(operands[1:] if name == "REDUCE" else operands)
+            if name in ("DICT", "SETITEM", "SETITEMS"):
+                self._audit.note_items(operands if name == "DICT" else operands[1:])
 
         if name in ("STOP", "POP", "POP_MARK"):
             self.finished = name == "STOP"
@@ -184,26 +201,46 @@ class PickleInterpreter:
             result = operands[0]
             self._stack.append(result)
         elif name in _TUPLES and len(operands) <= _MAX_MODELLED_TUPLE:
-            # Tuples matter only for joblib's arrays: shapes, a dtype's state, and a call's first argument.
-            result = tuple(
-                value if type(value) in (int, PickleImport) or (type(value) is str and position == 0) else None
-                for position, value in enumerate(operands)
-            )
-        elif name in ("EMPTY_DICT", "DICT"):
+            result = self._tuple(operands)
+        elif name in ("EMPTY_DICT", "DICT") and self._stack and isinstance(self._stack[-1], ArrayWrapper):
             # A dictionary that is built directly above a wrapper is about to become its attributes.
-            if self._stack and isinstance(self._stack[-1], ArrayWrapper):
-                result = WrapperState()
-                result.set_items(operands)
+            result = WrapperState()
+            result.set_items(operands)
+        elif name in BUILTIN_INSTANCES:
+            result = BUILTIN_INSTANCES[name]
         elif name in _MUTATIONS:
             result = self._mutate(name, operands[0], operands[1:])
         elif name in _CALLS:
-            result = _call_result(name, operands)
-        self._stack.append(result if len(self._stack) < _MAX_MODELLED_HEIGHT else None)
+            callee, arguments = (*operands, None, None)[:2]  # An operand that is missing is unknown.
+            made = self._audit.call(name, callee, arguments)
+            result = _array_part(name, callee, arguments) or made
+        if len(self._stack) >= _MAX_MODELLED_HEIGHT:
+            self._audit.note_use([result])
+            result = None
+        self._stack.append(result)
+
+    def _tuple(self, values: list[object]) -> tuple[object, ...]:
+        """Return the stand-in for a tuple, with only the values that can matter.
+
+        A tuple that is built directly above a helper is about to become its arguments. Any other matters only for
+        joblib's arrays, as a shape or a dtype's state, or for its first value, as the arguments of a call.
+        """
+        below = self._stack[-1] if self._stack and self._audit.imported else None
+        if is_helper(below) or isinstance(below, PartialFunction):
+            # A later call may take the same attribute's name from the memo.
+            if len(self._memo.needed_strings) < limits.MAX_PICKLE_IMPORTS:
+                self._memo.needed_strings.update(value for value in values if isinstance(value, str))
+            return helper_arguments(values)
+        return tuple(
+            value if type(value) in (int, PickleImport) or (type(value) is str and position == 0) else None
+            for position, value in enumerate(values)
+        )
 
     def _import(self, module: object = None, name: object = None) -> PickleImport:
         """Record an import, and return the value that stands for the imported object."""
         found = PickleImport(*(part if isinstance(part, str) else UNRESOLVED for part in (module, name)))
         self._imports.add(found)
+        self._audit.note_import(found)
         self._memo.needed_strings.update(found)
         self._has_imported = True
         if len(self._imports) > limits.MAX_PICKLE_IMPORTS:
@@ -214,6 +251,8 @@ class PickleInterpreter:
         """Apply an opcode that modifies `target`, and return the value that goes back on the stack."""
         if isinstance(target, WrapperState) and name.startswith("SETITEM"):
             target.set_items(values)
+        elif name == "BUILD" and isinstance(target, PartialFunction):
+            self._audit.set_function(target, values[0])
         elif name == "BUILD" and isinstance(target, ArrayDtype):
             target.state = values[0]
         elif name == "BUILD" and isinstance(target, ArrayWrapper):
@@ -223,9 +262,8 @@ class PickleInterpreter:
         return target
 
 
-def _call_result(opcode: str, operands: list[object]) -> object:
-    """Return the stand-in for what a call creates, which is unknown unless it is a dtype or an array's wrapper."""
-    callee, arguments = (*operands, None, None)[:2]  # An operand that is missing is unknown.
+def _array_part(opcode: str, callee: object, arguments: object) -> ArrayDtype | ArrayWrapper | None:
+    """Return the stand-in for what a call creates, if that is a dtype or an array's wrapper."""
     if not isinstance(callee, PickleImport):
         return None
     first = arguments[0] if opcode == "REDUCE" and type(arguments) is tuple and arguments else None

@@ -9,8 +9,11 @@ as None: an import that uses it is unresolved, and the pickle is then rated `inc
 """
 
 from envbuild_attest.scan.models.budget import OverLimitError
+from envbuild_attest.scan.models.helpers import Instance, PartialFunction, StoredCallable
 from envbuild_attest.scan.models.joblib_arrays import WRAPPER_KEYS, ArrayWrapper, WrapperState
 from envbuild_core import limits
+
+_OUTERMOST_KEYS = 1000  # The outermost objects come first, and their attributes may refer back to them at any point.
 
 
 class PickleMemo:
@@ -38,8 +41,8 @@ class PickleMemo:
         elif key not in keys:
             self._other_keys.add(key)
 
-        # Integers and tuples cannot be names, so they are not worth their memory. Python has only one empty tuple.
-        if value is None or type(value) is int or (type(value) is tuple and value):
+        # Integers, bytes and tuples cannot be names, so they are not worth keeping. Python has only one empty tuple.
+        if value is None or type(value) in (int, range) or (type(value) is tuple and value):
             self.values.pop(key, None)
         else:
             self.values[key] = value
@@ -47,7 +50,17 @@ class PickleMemo:
             self._prune()
 
     def _prune(self) -> None:
-        """Drop the values that are unlikely to be used again. Give up unless that frees half of the memo."""
+        """Drop the values that are unlikely to be used again. Give up unless that frees half of the memo.
+
+        Objects go first, and strings stay if that frees a quarter, because a string may be the name of an import.
+        """
+        self.values = {
+            key: value
+            for key, value in self.values.items()
+            if 0 <= key < _OUTERMOST_KEYS or not isinstance(value, Instance | PartialFunction | StoredCallable)
+        }
+        if len(self.values) + len(self._other_keys) <= limits.MAX_PICKLE_MEMO * 3 // 4:
+            return
         self.values = {key: value for key, value in self.values.items() if self._is_needed(value)}
         if len(self.values) + len(self._other_keys) > limits.MAX_PICKLE_MEMO // 2:
             raise OverLimitError(f"its memo is over the limit of {limits.MAX_PICKLE_MEMO:,} entries")

@@ -28,10 +28,11 @@ _LENGTH_BYTES = {
 }
 _LINE_PIECE_BYTES = 1 << 16
 
-Argument = int | str | tuple[str | None, str | None] | None
+Argument = int | str | range | tuple[str | None, str | None] | None
 """An opcode's argument. A pair is the module and the name that GLOBAL or INST imports.
 
-None stands for a value that cannot affect the rating, such as a float, bytes, or a string too long to be a name.
+A range stands for bytes, and gives their positions in the stream. None stands for a value that cannot affect the
+rating, such as a float, or a string too long to be a name.
 """
 
 
@@ -75,6 +76,13 @@ class OpcodeReader:
             return opcode, _parse_line(kind, self._read_line())
         return opcode, self._read_sized(kind, int.from_bytes(self.take(_LENGTH_BYTES[size]), "little"))
 
+    def is_at_end(self) -> bool:
+        """Return whether nothing is left to read."""
+        if not self._stream.read(1):
+            return True
+        self._stream.seek(-1, io.SEEK_CUR)
+        return False
+
     def take(self, size: int) -> bytes:
         """Read exactly `size` bytes."""
         data = self._stream.read(size)
@@ -101,7 +109,11 @@ class OpcodeReader:
 
     def _read_sized(self, kind: str, size: int) -> Argument:
         """Read the body of a length-prefixed argument: bytes, a long integer or a string."""
-        if size > limits.MAX_PICKLE_NAME_BYTES or kind.startswith("byte"):
+        if kind.startswith("bytes"):
+            start = self._stream.tell()
+            self.skip(size)
+            return range(start, start + size)
+        if size > limits.MAX_PICKLE_NAME_BYTES or kind.startswith("bytearray"):
             self.skip(size)
             return None
         data = self.take(size)

@@ -8,18 +8,36 @@ The formats and reasons here are stored in inventories, and the formats are sign
 """
 
 import re
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
+from envbuild_attest.scan.inventory import Risk
 from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
-from envbuild_attest.scan.models.denylist import UNRESOLVED, is_dangerous
-from envbuild_attest.scan.models.interpreter import PickleImport, PickleInterpreter
+from envbuild_attest.scan.models.containers.members import slice_of
+from envbuild_attest.scan.models.denylist import UNRESOLVED, PickleImport, is_dangerous
+from envbuild_attest.scan.models.helpers import HELPERS, HelperAudit
+from envbuild_attest.scan.models.interpreter import PickleInterpreter
 from envbuild_attest.scan.models.joblib_arrays import ArrayLayout
+from envbuild_attest.scan.models.memo import PickleMemo
 from envbuild_attest.scan.models.opcodes import OPCODES, BrokenPickleError, OpcodeReader
-from envbuild_attest.scan.models.sighting import Sighting, combine
+from envbuild_attest.scan.models.sighting import Sighting, combine, incomplete
+from envbuild_core import limits
 
 FIRST_OPCODES = tuple(code for code, opcode in OPCODES.items() if not opcode.stack_before)
 """The bytes that a pickle can start with: the opcodes that need nothing on the stack."""
+
+SIGN_OF_PICKLE = re.compile(
+    rb"\x80[\x04\x05]\x95.{4}\0{4}"  # A protocol and a frame.
+    rb"|\x80[\x02-\x05](?:[\]}]q[\0\x01]|[\]}]\x94[(\x8c]|\x8a\x0al\xfc)"  # A protocol, and a usual first value.
+    rb"|c[A-Za-z_][\w.]{0,99}\n[\w.]{1,99}\n(?:[()]|p\d{1,9}\n|q[\0-\x08])"  # An import, and a call or a PUT.
+    rb"|\x8c.[\w.]{1,99}\x94?\x8c.[\w.]{1,99}\x94?\x93"  # An import from protocol 4 on.
+    rb"|\([dl]p[01]\n"  # A dictionary or a list in protocol 0.
+    rb"|\.(?:pkl|pickle|joblib|dill)",  # The name of a member.
+    re.DOTALL,
+)
+"""Matches bytes that suggest a pickle, in data that cannot be taken apart. It can only make a rating stricter."""
 
 # torch's format before it used zip is five pickles and then the raw tensors. The first pickle is a magic number.
 _TORCH_LEGACY = re.compile(rb"\x80[\x02-\x05](?:\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19\.", re.DOTALL)
@@ -36,22 +54,47 @@ def examine_pickle(stream: BinaryIO, budget: ScanBudget) -> Sighting | None:
     """
     start = stream.tell()
     torch_legacy = _TORCH_LEGACY.match(stream.read(32)) is not None
+    count = _TORCH_LEGACY_PICKLES if torch_legacy else None
     stream.seek(start)
     sequence = _PickleSequence(stream, budget, as_joblib=True)
-    sighting = sequence.examine(_TORCH_LEGACY_PICKLES if torch_legacy else None)
+    sighting = sequence.examine(count)
     if sighting is None:
         return None
+    other_readings: list[tuple[bool, int | None]] = []
     if sequence.has_arrays:
         # Plain `pickle.load` would run the bytes of joblib's first array as opcodes, so a payload could hide there.
-        # Real arrays are not valid opcodes, so this second reading counts only if it finds something dangerous.
-        stream.seek(start)
-        plain = _PickleSequence(stream, budget, as_joblib=False).examine(1)
-        if plain and plain.risk == "dangerous":
-            sighting = combine(sighting, plain) or sighting
+        other_readings.append((False, 1))
+    if sequence.follows_helper and not torch_legacy:
+        # One `Unpickler` keeps its memo from each pickle to the next, so a later one could take a helper from it.
+        other_readings.append((True, None))
+    nested = set(sequence.nested)
+    try:
+        for as_joblib, count in other_readings:
+            stream.seek(start)
+            other = _PickleSequence(stream, budget, as_joblib=as_joblib)
+            sighting = combine(sighting, other.find_danger(count)) or sighting
+            nested.update(other.nested)
+        for span in sorted(nested, key=lambda span: (span.start, span.stop)):
+            budget.charge_member()
+            storage = _examine_torch_storage(slice_of(stream, span.start, len(span), budget), budget)
+            sighting = combine(sighting, replace(storage, format=sighting.format)) or sighting
+    except OverLimitError as error:
+        sighting = combine(sighting, incomplete(sighting.format, error)) or sighting
     if torch_legacy:
         return replace(sighting, format="torch-legacy")
     packages = {part for name in sighting.imports for part in name.split(".")[:-1]}
     return replace(sighting, format=next((name for name in _WRITERS if name in packages), sighting.format))
+
+
+def _examine_torch_storage(stream: BinaryIO, budget: ScanBudget) -> Sighting:
+    """Rate the bytes that a pickled tensor passes to torch. torch writes them in its legacy format, with no helper."""
+    if _TORCH_LEGACY.match(stream.read(32)):
+        stream.seek(0)
+        sequence = _PickleSequence(stream, budget, as_joblib=False)
+        sighting = sequence.examine(_TORCH_LEGACY_PICKLES)
+        if sighting and (sighting.risk == "dangerous" or (sighting.risk == "pickle" and not sequence.has_helpers)):
+            return sighting
+    return Sighting("", True, "dangerous", reason="it has torch load bytes that are not a tensor's storage")
 
 
 class _PickleSequence:
@@ -59,20 +102,28 @@ class _PickleSequence:
 
     def __init__(self, stream: BinaryIO, budget: ScanBudget, *, as_joblib: bool) -> None:
         self._budget = budget
-        self._as_joblib = as_joblib
+        self._on_array = self._skip_array if as_joblib else None
         self._reader = OpcodeReader(stream)
         self._imports: set[PickleImport] = set()
         """The imports of the pickle that is being read."""
+        self._audit = HelperAudit()
+        """How the pickle that is being read uses helpers."""
         self.has_arrays = False
         """Whether one of joblib's raw arrays was met."""
+        self.has_helpers = False
+        """Whether any of the pickles imports a helper."""
+        self.follows_helper = False
+        """Whether more data follows a pickle that imports a helper."""
+        self.nested: list[range] = []
+        """The positions in the stream of the bytes that the pickles pass to torch."""
 
     def examine(self, count: int | None) -> Sighting | None:
         """Rate `count` pickles together. If `count` is None, go on until one does not reach STOP."""
         sighting, done = None, 0
         while done != count:
-            self._imports = set()
-            on_array = self._skip_array if self._as_joblib else None
-            interpreter = PickleInterpreter(self._reader, self._budget, self._imports, on_array)
+            self._imports, self._audit = set(), HelperAudit()
+            self.follows_helper |= self.has_helpers and not self._reader.is_at_end()
+            interpreter = self._interpreter()
             problem = "its opcodes run over their frame"  # The one defect that does not raise an exception.
             try:
                 interpreter.run()
@@ -80,6 +131,8 @@ class _PickleSequence:
                 problem = str(error)
             except OverLimitError as error:
                 return combine(sighting, self._rate(interpreter, str(error)))
+            self.has_helpers |= bool(self._audit.imported)
+            self.nested += self._audit.nested[: limits.MAX_ARCHIVE_MEMBERS + 1 - len(self.nested)]
             if self._is_pickle(interpreter):
                 intact = interpreter.finished and not self._reader.crossed_frame
                 sighting = combine(sighting, self._rate(interpreter, "" if intact else problem))
@@ -90,13 +143,34 @@ class _PickleSequence:
             done += 1
         return sighting
 
+    def find_danger(self, count: int | None) -> Sighting | None:
+        """Read `count` pickles, or all of them, with one memo. Return a sighting only if that shows a danger.
+
+        This is for a second reading, in a way that the file was probably not meant for. So it is no defect if the
+        reading breaks off, as it does at an array's bytes, or if it calls something unknown.
+        """
+        memo, done = PickleMemo(), 0
+        interpreter = self._interpreter(memo)
+        with suppress(BrokenPickleError):
+            while done != count:
+                interpreter.run()
+                done += 1
+                if done != count:
+                    interpreter = self._interpreter(memo)
+        self.nested = self._audit.nested
+        danger = self._danger(HELPERS, self._audit.misuse)
+        return self._sighting(interpreter, "dangerous", danger) if danger else None
+
+    def _interpreter(self, memo: PickleMemo | None = None) -> PickleInterpreter:
+        return PickleInterpreter(self._reader, self._budget, self._imports, self._audit, self._on_array, memo)
+
     def _skip_array(self, layout: ArrayLayout | None) -> None:
         """Move past one of joblib's arrays. An array of objects is a nested pickle, whose imports count too."""
         self.has_arrays = True
         if layout is None:
             raise BrokenPickleError("the length of one of its arrays cannot be told")
         if layout.size is None:
-            PickleInterpreter(self._reader, self._budget, self._imports).run()
+            PickleInterpreter(self._reader, self._budget, self._imports, self._audit).run()
         else:
             padding = self._reader.take(1)[0] if layout.padded else 0
             self._reader.skip(padding + layout.size)
@@ -121,16 +195,23 @@ class _PickleSequence:
 
     def _rate(self, interpreter: PickleInterpreter, problem: str) -> Sighting:
         """Rate one pickle. `problem` says why it was not read in full, and is empty if it was."""
-        declared = interpreter.declared_protocol
-        format = f"pickle-{interpreter.needed_protocol if declared is None else declared}"
-        names = frozenset(map(_dotted_name, self._imports))
-        if dangerous := sorted(_dotted_name(found) for found in self._imports if is_dangerous(*found)):
-            return Sighting(format, True, "dangerous", names, f"it imports {', '.join(dangerous[:5])}")
         if not problem and any(UNRESOLVED in found for found in self._imports):
             problem = "it computes the name of an import"
-        return Sighting(format, True, "incomplete" if problem else "pickle", names, problem)
+        # A helper is excused only if the pickle was seen to apply it, and nothing that it does with it went unseen.
+        misuse = self._audit.misuse or ("calls something unknown" if self._audit.calls_unknown else "")
+        if danger := self._danger(() if problem else self._audit.applied, misuse):
+            return self._sighting(interpreter, "dangerous", danger)
+        return self._sighting(interpreter, "incomplete" if problem else "pickle", problem)
 
+    def _danger(self, excused: Container[PickleImport], misuse: str) -> str:
+        """Return why what was read is dangerous, or an empty string. A misuse of any helper excuses none of them."""
+        dangerous = [found for found in self._imports if is_dangerous(*found)]
+        listed = sorted(found.dotted for found in dangerous if misuse or found not in excused)
+        if not listed:
+            return ""
+        return f"it imports {', '.join(listed[:5])}" + (f", and {misuse}" if misuse and self._audit.imported else "")
 
-def _dotted_name(found: PickleImport) -> str:
-    """Return `module.name`, with each unusual character replaced so that it is safe to print and to list."""
-    return re.sub(r"[^\w.<>-]", UNRESOLVED, ".".join(found), flags=re.ASCII)
+    def _sighting(self, interpreter: PickleInterpreter, risk: Risk, reason: str) -> Sighting:
+        declared = interpreter.declared_protocol
+        format = f"pickle-{interpreter.needed_protocol if declared is None else declared}"
+        return Sighting(format, True, risk, frozenset(found.dotted for found in self._imports), reason)

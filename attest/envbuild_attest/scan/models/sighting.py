@@ -22,23 +22,27 @@ class Sighting:
     """What its pickles import, as `module.name`."""
     reason: str = ""
     """Why the risk is `dangerous` or `incomplete`. It is empty for the other risks."""
+    only_damaged: bool = False
+    """Whether it is `incomplete` only because an archive is damaged, and nothing in it looks like a pickle."""
 
 
 def combine(first: Sighting | None, second: Sighting | None) -> Sighting | None:
     """Merge two sightings from the same file.
 
-    The result has the imports of both, and the format, risk and reason of the riskier one. `first` wins a tie.
+    The result has the imports of both, and the format, risk and reason of the riskier one. Mere damage counts for
+    less than any other reason to be `incomplete`, and otherwise `first` wins a tie.
     """
     if first is None or second is None:
         return first or second
-    worse = max(first, second, key=lambda sighting: RISKS.index(sighting.risk))
+    worse = max(first, second, key=lambda sighting: (RISKS.index(sighting.risk), not sighting.only_damaged))
     imports = first.imports
     if not second.imports <= imports:
         if len(imports) < limits.MAX_PICKLE_IMPORTS:
             imports |= second.imports
         elif worse.risk != "dangerous":
             worse = incomplete(worse.format, f"it has over {limits.MAX_PICKLE_IMPORTS:,} imports")
-    return Sighting(worse.format, first.pickle or second.pickle, worse.risk, imports, worse.reason)
+    pickle = first.pickle or second.pickle
+    return Sighting(worse.format, pickle, worse.risk, imports, worse.reason, worse.only_damaged and not pickle)
 
 
 def incomplete(format: str, reason: object) -> Sighting:

@@ -8,7 +8,6 @@ import bz2
 import gzip
 import io
 import lzma
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,20 +17,8 @@ from envbuild_attest.scan.models.budget import OverLimitError, ScanBudget
 from envbuild_attest.scan.streams import Positioned
 from envbuild_core import limits
 
-# The names of the groups appear in the formats that SBOMs state, so do not rename them.
-SIGNATURE = re.compile(
-    rb"(?P<gzip>\x1f\x8b\x08)"
-    rb"|(?P<zlib>\x78[\x01\x5e\x9c\xda])"
-    rb"|(?P<bz2>BZh[1-9])"
-    rb"|(?P<xz>\xfd7zXZ\0)"
-    rb"|(?P<lzma>\x5d\0)"
-    rb"|(?P<lz4>\x04\x22\x4d\x18)"
-    rb"|(?P<zstd>\x28\xb5\x2f\xfd)"
-    rb"|(?P<zfile>ZF0x[0-9a-fL ]{17} ?(?=\x78))"  # The header that joblib before 0.10 wrote in front of zlib data.
-)
-"""Matches the start of a compressed stream. The name of the group that matched is the codec."""
-
 _PIECE_BYTES = 16 << 10
+_KEPT_BYTES = 256 << 10  # Enough to step back over the end of a zip, or over a header that was read ahead.
 _DAMAGE_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
 
 
@@ -42,38 +29,57 @@ class _DamagedStreamError(Exception):
 def decompress(source: BinaryIO, codec: str, budget: ScanBudget, start: int = 0) -> BinaryIO:
     """Return a file that lazily decompresses `source` from the offset `start`.
 
-    `codec` is a group of `SIGNATURE` other than `zfile`, or `deflate` for the headerless data in a zip.
+    `codec` is one that `signatures.py` names, or `deflate` for the headerless data in a zip.
     """
-    return io.BufferedReader(Positioned(_DecompressedView(source, start, codec, budget).read_at))
+    return io.BufferedReader(_DecompressedView(source, start, codec, budget))
 
 
-class _DecompressedView:
-    """Random access to decompressed data, holding one piece of it at a time.
+class _DecompressedView(Positioned):
+    """Random access to decompressed data, holding only the most recent part of it.
 
     Reading an earlier position decompresses from the start again, and every pass is charged to the budget.
     """
 
     def __init__(self, source: BinaryIO, start: int, codec: str, budget: ScanBudget) -> None:
+        super().__init__(self._read_decompressed)
         self._source = source
         self._start = start
         self._codec = codec
         self._budget = budget
         self._pieces = self._pieces_up_to_damage()
-        self._piece = b""
-        self._piece_start = 0
+        self._kept = bytearray()
+        self._kept_start = 0
+        self._length: int | None = None
 
-    def read_at(self, position: int, size: int) -> bytes:
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move to a position and return it. The end is found by going on from where decompression has got to."""
+        if whence != io.SEEK_END:
+            return super().seek(offset, whence)
+        while self._length is None:
+            self._advance()
+        return super().seek(self._length + offset)
+
+    def _read_decompressed(self, position: int, size: int) -> bytes:
         """Return up to `size` bytes from `position`. The result is empty only at the end of the data."""
-        if position < self._piece_start:
-            self._pieces, self._piece, self._piece_start = self._pieces_up_to_damage(), b"", 0
-        while position >= self._piece_start + len(self._piece):
-            piece = next(self._pieces, b"")
-            if not piece:
+        if position < self._kept_start:
+            self._pieces, self._kept, self._kept_start = self._pieces_up_to_damage(), bytearray(), 0
+        while position >= self._kept_start + len(self._kept):
+            if not self._advance():
                 return b""
-            self._piece_start += len(self._piece)
-            self._piece = piece
-        offset = position - self._piece_start
-        return self._piece[offset : offset + size]
+        offset = position - self._kept_start
+        return bytes(self._kept[offset : offset + size])
+
+    def _advance(self) -> bool:
+        """Decompress one more piece, and return whether there was one."""
+        piece = next(self._pieces, b"")
+        if not piece:
+            self._length = self._kept_start + len(self._kept)
+            return False
+        dropped = max(len(self._kept) - _KEPT_BYTES, 0)
+        del self._kept[:dropped]
+        self._kept_start += dropped
+        self._kept += piece
+        return True
 
     def _pieces_up_to_damage(self) -> Iterator[bytes]:
         """Yield every byte that can be decompressed.
@@ -170,6 +176,8 @@ class _LzmaAloneDecompressor:
 
     This format's signature is so weak that ordinary data often matches it and seems to ask for a huge window. Treating
     that as over the limit would rate harmless files `incomplete`. A smaller window still decodes all that fits in it.
+
+    Python lets an xz stream follow one in this format, so that is read too.
     """
 
     def __init__(self) -> None:
@@ -181,7 +189,9 @@ class _LzmaAloneDecompressor:
 
     def decompress(self, data: bytes, size: int) -> bytes:
         """Decompress up to `size` bytes. Bytes 1 to 4 of the first input are the window size."""
-        if not self._started and int.from_bytes(data[1:5], "little") > limits.MAX_WINDOW_BYTES:
+        if not self._started and data.startswith(b"\xfd"):
+            self._lzma = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=limits.MAX_WINDOW_BYTES)
+        elif not self._started and int.from_bytes(data[1:5], "little") > limits.MAX_WINDOW_BYTES:
             data = data[:1] + limits.MAX_WINDOW_BYTES.to_bytes(4, "little") + data[5:]
         self._started = True
         return self._lzma.decompress(data, size)
