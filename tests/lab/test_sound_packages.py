@@ -37,6 +37,6 @@ def test_debians_go_sources_are_admitted_with_one_warning(in_workshop, tmp_path)
     project = write_tree(tmp_path, {"envbuild.toml": 'name = "models-go"\n[debian]\npackages = ["golang-src"]\n'})
     envbuild("lock", cwd=project)
     envbuild("sign", cwd=project)
-    checks = {check["name"]: check for check in envbuild_json("verify", cwd=project)["checks"]}
-    (warning,) = checks["models"]["warnings"]
-    assert "damaged archives with no sign of a pickle" in warning
+    verdict = envbuild_json("verify", cwd=project)
+    assert verdict["admitted"]
+    assert sum("damaged archives with no sign of a pickle" in warning for warning in verdict["warnings"]) == 1

@@ -220,3 +220,7 @@ def test_the_bytes_of_a_pickled_tensor_are_examined():
         for contents in itertools.permutations([sound, hidden]):
             assert look(tensors(*contents)).risk == "dangerous"
     assert look(call(imported("torch.storage", "_load_from_bytes"), UNKNOWN) + b".").risk == "dangerous"
+
+
+def test_what_torch_really_writes_passes_as_a_storage(shared_data):
+    assert look(tensors((shared_data / "models/torch_legacy.pth").read_bytes())).risk == "pickle"
