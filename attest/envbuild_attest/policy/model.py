@@ -61,7 +61,7 @@ class ModelRules:
     """The `[models]` table, which says which model files an image may hold."""
 
     deny_pickles: bool
-    """Whether every pickle is refused. Dangerous and incomplete files are refused either way."""
+    """Whether every pickle is refused, and with them the damaged archives that Debian ships."""
     allow: frozenset[str]
     """The digests of files that are accepted whatever their risk."""
 

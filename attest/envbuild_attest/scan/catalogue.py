@@ -69,7 +69,9 @@ def catalogue(
 def _unchanged(previous: Inventory, changed: frozenset[str]) -> dict[str, FileContent]:
     """Return what an earlier inventory knows about the content of each file that is not in `changed`."""
     sightings = {
-        path: Sighting(model.format, model.pickle, model.risk, frozenset(model.imports), model.reason)
+        path: Sighting(
+            model.format, model.pickle, model.risk, frozenset(model.imports), model.reason, model.only_damaged
+        )
         for model in previous.models
         for path in model.paths
     }
@@ -139,6 +141,11 @@ def _models(
             reason=sighting.reason,
             owner=owners[0] if len(owners) == len(same) else None,
             card=next(described, None),
+            only_damaged=sighting.only_damaged,
+            from_debian=all(
+                file.md5 and not file.modified and file.owner and packages[file.owner].ecosystem == "deb"
+                for file in same
+            ),
         )
 
 

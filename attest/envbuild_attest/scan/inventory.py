@@ -36,7 +36,7 @@ _UNPACK_BATCH_BYTES = 1 << 20
 
 Risk = Literal["none", "pickle", "incomplete", "dangerous"]
 RISKS: tuple[Risk, ...] = ("none", "pickle", "incomplete", "dangerous")
-"""The ratings of a model, from the least risky to the most. docs/sbom.md says what each one means."""
+"""The ratings of a model, from the least risky to the most. docs/models.md says what each one means."""
 
 Embedding = Literal["go-program", "rust-program", "jar", "wheel-sbom"]
 """The kinds of file that say which packages they hold."""
@@ -135,6 +135,10 @@ class Model:
     owner: str | None = None
     """The purl of the package that ships it. None if any copy is unowned or differs from its package's record."""
     card: ModelCard | None = None
+    only_damaged: bool = False
+    """Whether it is `incomplete` only because an archive is damaged, and nothing in it looks like a pickle."""
+    from_debian: bool = False
+    """Whether every copy belongs to a Debian package, and has the hash that dpkg records for it."""
 
 
 class File(NamedTuple):

@@ -376,7 +376,7 @@ def test_deep_checks_the_in_toto_links(host):
         "judge.signers.check_signers",
         "judge.contents.check_integrity",
         "judge.contents.check_sbom",
-        "judge.contents.check_models",
+        "judge.models.check_models",
         "judge.contents.check_advisories",
         "judge.contents.check_policy",
         "judge.sandbox.grant_for",

@@ -1,4 +1,4 @@
-"""The checks of what an image holds: its bytes, its SBOM, its models and its denied packages.
+"""The checks of what an image holds: its bytes, its SBOM and its denied packages.
 
 The policy is always applied to the inventory that was scanned from the image, and never to what an SBOM claims.
 """
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from envbuild_attest.admission.facts import Endorsement, HashedBytes, SbomComparison
 from envbuild_attest.admission.verdict import Check, Reason
-from envbuild_attest.policy.model import ModelRules, Policy
+from envbuild_attest.policy.model import Policy
 from envbuild_attest.scan.inventory import Inventory
 from envbuild_core.image.manifest import Manifest
 from envbuild_core.parsing.units import format_size, timestamp
@@ -46,30 +46,6 @@ def check_sbom(inventory: Inventory, comparisons: Sequence[SbomComparison]) -> t
         detail = f"{count(len(inventory.packages), 'package')} in the image, as the signed SBOM says"
     reasons = [Reason("sbom-mismatch", text) for text in mismatches[:_MISMATCHES_SHOWN]]
     return Check.of("sbom", detail, reasons, warnings), tuple(comparison.endorsement for comparison in best.values())
-
-
-def check_models(inventory: Inventory, rules: ModelRules) -> Check:
-    """Return the `models` check.
-
-    A dangerous or incomplete file is refused unless the policy lists its digest. An ordinary pickle is refused only if
-    the policy denies pickles. Otherwise it gets a warning, unless it is a file of an installed package.
-    """
-    problems, warnings = [], []
-    for model in inventory.models:
-        if model.risk == "none" or model.digest in rules.allow:
-            continue
-        file = f"{model.paths[0]} ({model.digest})"
-        if model.risk != "pickle":
-            problems.append(f"{file} is {model.risk}: {model.reason}")
-        elif rules.deny_pickles:
-            problems.append(f"{file} is a pickle, and the policy denies pickles")
-        elif model.owner is None:
-            warnings.append(f"{model.paths[0]} is a pickle: loading it can run code")
-    pickles = [model for model in inventory.models if model.pickle]
-    detail = f"{count(len(inventory.models), 'model file')}, {count(len(pickles), 'pickle')}"
-    if shipped := sum(model.owner is not None for model in pickles):
-        detail += f" ({shipped} shipped by packages)"
-    return Check.of("models", detail, [Reason("pickle-model", text) for text in problems], warnings)
 
 
 def check_policy(inventory: Inventory, policy: Policy, over_caps: list[Reason]) -> Check:

@@ -8,7 +8,7 @@ from datetime import datetime
 from envbuild_attest.admission.candidate import Candidate
 from envbuild_attest.admission.facts import ContentFacts, SignatureFacts
 from envbuild_attest.admission.grant import RequestedAccess, SandboxGrant
-from envbuild_attest.admission.judge import advisories, contents, sandbox, signers
+from envbuild_attest.admission.judge import advisories, contents, models, sandbox, signers
 from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.admission.verdict import CHECKS, Check, Reason, Verdict
 from envbuild_attest.policy.model import Policy
@@ -69,7 +69,7 @@ class Judge:
             self.verdict = replace(self.verdict, signers=counted)
             self._record(check)
         with self.failing_on_error("models"):
-            self._record(contents.check_models(inventory, policy.models))
+            self._record(models.check_models(inventory, policy.models))
         with self.failing_on_error("advisories"):
             assessment = facts.assessment.value()
             image = ImageIdentity(config.name, self.verdict.image)
