@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from envbuild_core import limits, progress
-from envbuild_core.digests import canonical_json, digest_bytes
-from envbuild_core.errors import MalformedError
+from envbuild_core.digests import canonical_json, digest_bytes, is_digest
+from envbuild_core.errors import MalformedError, NetworkError
 from envbuild_core.image.attestations import PROVENANCE_BUNDLE, SBOM_BUNDLE, Attestation
 from envbuild_core.image.manifest import MANIFEST_TYPE, TITLE, Descriptor, Manifest
-from envbuild_core.net.registry.referrers import Entry, add_referrers, annotation, list_referrers
+from envbuild_core.net.registry.referrers import EMPTY_TYPE, Entry, add_referrers, annotation, list_referrers
 from envbuild_core.net.registry.repository import RegistryRepository
 from envbuild_core.parsing.documents import member, parse_object
 
@@ -24,7 +24,7 @@ _BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 _PREDICATES = {PROVENANCE_BUNDLE: "https://slsa.dev/provenance/v1", SBOM_BUNDLE: "https://cyclonedx.org/bom"}
 _FILE_TYPE = "application/vnd.envbuild.in-toto.v1"
 _EMPTY = b"{}"
-_EMPTY_CONFIG = Descriptor("application/vnd.oci.empty.v1+json", digest_bytes(_EMPTY), len(_EMPTY))
+_EMPTY_CONFIG = Descriptor(EMPTY_TYPE, digest_bytes(_EMPTY), len(_EMPTY))
 
 # The annotations on a referrer: the signer's folder name, its `content_digest`, when it was pushed and, only on the
 # referrers for cosign, the bundle's predicate type.
@@ -42,9 +42,14 @@ def content_digest(attestation: Attestation) -> str:
 
 
 def push_attestations(repository: RegistryRepository, image: Manifest, attestations: Sequence[Attestation]) -> int:
-    """Upload the attestations that the repository lacks, and return how many there were."""
-    current = {annotation(entry, _CONTENT) for entry in _newest(list_referrers(repository, image.digest))}
-    new = [each for each in attestations if each.files and content_digest(each) not in current]
+    """Upload the attestations that the repository lacks, and return how many there were.
+
+    They are then looked up as a pull would look them up. If one cannot be found, this raises `NetworkError`.
+    """
+    current = _offered(repository, image.digest)
+    new = [each for each in attestations if each.files and content_digest(each) not in current.values()]
+    if not new:
+        return 0
     manifests = []
     for attestation in new:
         repository.upload("an empty config", _EMPTY_CONFIG, io.BytesIO(_EMPTY))
@@ -53,6 +58,10 @@ def push_attestations(repository: RegistryRepository, image: Manifest, attestati
         manifests += _manifests(image, attestation)
     folders = {attestation.folder for attestation in new}
     add_referrers(repository, image.digest, manifests, lambda entry: annotation(entry, _FOLDER) in folders)
+    offered = _offered(repository, image.digest)
+    for attestation in new:
+        if attestation.folder not in offered or offered[attestation.folder] == current.get(attestation.folder):
+            raise _not_offered(repository, attestation.folder, is_hidden=attestation.folder in offered)
     return len(new)
 
 
@@ -61,7 +70,7 @@ def pull_attestations(repository: RegistryRepository, digest: str, held: Sequenc
 
     One that is already in `held` is not downloaded again. A malformed one is skipped with a warning.
     """
-    entries = _newest(list_referrers(repository, digest))
+    entries = _newest(list_referrers(repository, digest, ATTESTATION_TYPE))
     if len(entries) > limits.MAX_SIGNERS:
         raise MalformedError(f"{repository.reference} is over the limit of {limits.MAX_SIGNERS} signers")
     known = {content_digest(attestation): attestation for attestation in held}
@@ -76,6 +85,29 @@ def pull_attestations(repository: RegistryRepository, digest: str, held: Sequenc
         budget -= sum(map(len, attestation.files.values()))
         attestations.append(attestation)
     return attestations
+
+
+def _offered(repository: RegistryRepository, digest: str) -> dict[str, str]:
+    """Return the content digest of the attestation that a pull would get now, for each signer's folder.
+
+    An entry counts only if its manifest is still there. A registry's clean-up of untagged manifests leaves the entry.
+    """
+    offered = {}
+    for entry in _newest(list_referrers(repository, digest, ATTESTATION_TYPE)):
+        if is_digest(manifest := str(entry.get("digest"))) and repository.get_manifest(manifest):
+            offered[annotation(entry, _FOLDER)] = annotation(entry, _CONTENT)
+    return offered
+
+
+def _not_offered(repository: RegistryRepository, folder: str, *, is_hidden: bool) -> NetworkError:
+    """Return the error for an attestation that was accepted, but is lost or is hidden by the signer's previous one."""
+    problem = f"{repository.reference.registry} accepted the signatures of {folder}, but a pull would not get them"
+    if is_hidden:
+        return NetworkError(
+            f"{problem}, because that signer's previous ones are dated later",
+            hint="no tag was moved; check the clocks of the machines that push",
+        )
+    return NetworkError(problem, hint="no tag was moved; use a registry that keeps OCI artifacts, or `envbuild export`")
 
 
 def _newest(entries: Sequence[Entry]) -> list[Entry]:

@@ -1,12 +1,12 @@
 """HTTP requests to one repository of a registry, with authentication, redirects and retries."""
 
-import json
 import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from http import HTTPStatus
 from typing import IO, Any, Self, TypeVar
 from urllib.parse import urljoin, urlsplit
 
@@ -18,6 +18,7 @@ from envbuild_core.errors import MalformedError, NetworkError
 from envbuild_core.net import http
 from envbuild_core.net.registry.credentials import Credential, find_credential
 from envbuild_core.net.registry.reference import RegistryReference, is_loopback
+from envbuild_core.net.registry.refusals import RequestRefusedError, TransientError, explanation
 from envbuild_core.parsing.documents import parse_object
 
 INSECURE_VARIABLE = "ENVBUILD_INSECURE_REGISTRIES"
@@ -31,17 +32,6 @@ _MAX_REDIRECTS = 10
 _READ_BYTES = 256 << 10
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]+))')
 _TOKEN = re.compile(r"[!-~]+")
-
-
-class TransientError(NetworkError):
-    """A failure that may not happen again, so the request is worth retrying.
-
-    `pause` is the number of seconds that the registry asked the client to wait.
-    """
-
-    def __init__(self, message: str, pause: int = 0) -> None:
-        super().__init__(message, hint="check the network and the registry, and run this again")
-        self.pause = pause
 
 
 class RegistryConnection:
@@ -215,20 +205,26 @@ class RegistryConnection:
     def _failure(self, response: requests.Response) -> NetworkError:
         """Close a response that has an unexpected status, and return the error that describes it."""
         status, registry = response.status_code, self.reference.registry
-        said = ""  # The registry's own explanation, if the body holds one in the standard form.
-        with suppress(ValueError, LookupError, TypeError, RecursionError, NetworkError, MalformedError):
-            said = ": " + json.loads(self.read(response, limits.MAX_REGISTRY_REPLY_BYTES))["errors"][0]["message"][:200]
+        body = b""
+        with suppress(NetworkError, MalformedError):
+            body = self.read(response, limits.MAX_REGISTRY_REPLY_BYTES)
         response.close()
+        said = explanation(body, response.headers.get("Content-Type", ""))
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and not said:  # A proxy's answer is usually a web page.
+            said = "that is over its size limit"
+        if said:
+            said = f": {said}"
         if status in http.TRANSIENT_STATUSES:
             pause = response.headers.get("Retry-After", "")
             return TransientError(f"{registry} answered {status}{said}", int(pause[:6]) if pause.isdecimal() else 0)
         if status in (401, 403):
             who = "your credentials" if self._credential else "anyone who has not signed in"
-            return NetworkError(
+            return RequestRefusedError(
                 f"{registry} denies {self.reference.repository} to {who}{said}",
+                status,
                 hint=f"check the repository's name, and sign in with `docker login {registry}`",
             )
-        return NetworkError(f"{registry} answered {status}{said}")
+        return RequestRefusedError(f"{registry} answered {status}{said}", status)
 
 
 def _is_url(text: str) -> bool:

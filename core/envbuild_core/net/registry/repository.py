@@ -4,13 +4,14 @@ import hashlib
 import io
 from collections.abc import Mapping
 from typing import IO
-from urllib.parse import urlsplit
 
 from envbuild_core import limits, progress
 from envbuild_core.digests import digest_bytes, is_digest
 from envbuild_core.errors import DigestMismatchError
 from envbuild_core.image.manifest import MANIFEST_TYPE, Descriptor
-from envbuild_core.net.registry.connection import RegistryConnection, TransientError
+from envbuild_core.net.registry.connection import RegistryConnection
+from envbuild_core.net.registry.refusals import TransientError
+from envbuild_core.net.registry.upload import BlobUpload
 from envbuild_core.parsing.units import format_size
 
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
@@ -55,20 +56,7 @@ class RegistryRepository(RegistryConnection):
 
     def upload(self, name: str, blob: Descriptor, content: IO[bytes]) -> bool:
         """Upload a blob unless the repository has it, and return whether it was sent. `name` is for messages."""
-
-        def attempt() -> bool:
-            with self.request("HEAD", f"blobs/{blob.digest}", accept=(200, 404)) as response:
-                if response.status_code == 200:
-                    return False
-            progress.detail(f"{name}, {format_size(blob.size)}")
-            with self.request("POST", "blobs/uploads/", accept=(202,), body=b"") as response:
-                url = self.location(response, response.headers.get("Location", ""))
-            url += f"{'&' if urlsplit(url).query else '?'}digest={blob.digest}"
-            headers = {"Content-Type": "application/octet-stream"}
-            self.request("PUT", url, accept=(201,), headers=headers, body=content if blob.size else b"").close()
-            return True
-
-        return self.retrying(attempt)
+        return BlobUpload(self, name, blob, content).run()
 
     def download(self, name: str, blob: Descriptor, target: IO[bytes]) -> None:
         """Stream a blob into the empty file `target`. `name` is for messages.
