@@ -16,5 +16,6 @@ How it is signed:
 - `options.py` chooses between a key and a Sigstore identity, from the options and the environment.
 - `private_keys.py` reads, writes and signs with keys, and `bundles.py` wraps such a signature in a Sigstore bundle.
 - `keyless.py` signs through a Sigstore instance, often with a token that `ci_identity.py` gets from the CI system.
+- `transport.py` makes both of those use the user's proxies and certificate authorities.
 - `trust_update.py` downloads a Sigstore instance's trust root and configuration.
 """

@@ -7,7 +7,8 @@ can also ask a cloud's metadata service.
 import os
 import shutil
 
-from envbuild_core.errors import NetworkError
+from envbuild_core.errors import MalformedError, NetworkError
+from envbuild_core.parsing.documents import member, parse_object
 
 TOKEN_VARIABLE = "SIGSTORE_ID_TOKEN"
 
@@ -50,14 +51,25 @@ def request_token(provider: str) -> str:
     from id._internal.oidc import ambient
     from urllib3.exceptions import HTTPError
 
-    detectors = {
-        _GITHUB: ambient.detect_github,
-        _BUILDKITE: ambient.detect_buildkite,
-        _CIRCLECI: ambient.detect_circleci,
-    }
+    detectors = {_GITHUB: _ask_github, _BUILDKITE: ambient.detect_buildkite, _CIRCLECI: ambient.detect_circleci}
     try:
         return detectors[provider](_AUDIENCE) or ""
-    except (IdentityError, HTTPError) as error:
+    except (IdentityError, HTTPError, MalformedError, NetworkError) as error:
         raise NetworkError(
             f"{provider} gave no identity token: {error}", hint="try again, or sign with --key"
         ) from None
+
+
+def _ask_github(audience: str) -> str:
+    """Ask the job's token service for a token. The `id` library would do so without the user's proxy."""
+    import urllib3
+
+    from envbuild_attest.signing.transport import HostTransport
+
+    url = os.environ["ACTIONS_ID_TOKEN_REQUEST_URL"]
+    url += f"{'&' if '?' in url else '?'}audience={audience}"
+    headers = {"Authorization": f"bearer {os.environ['ACTIONS_ID_TOKEN_REQUEST_TOKEN']}"}
+    response = HostTransport(urllib3.PoolManager()).request("GET", url, headers=headers)
+    if response.status != 200:
+        raise NetworkError(f"its token service answered {response.status}")
+    return member(parse_object(response.data, "its answer"), "value", str, "its answer")

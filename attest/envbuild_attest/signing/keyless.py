@@ -13,12 +13,12 @@ from typing import Any
 
 from sigstore.dsse import Statement
 from sigstore.models import ClientTrustConfig
-from sigstore.oidc import IdentityError, IdentityToken, Issuer
-from sigstore.sign import SigningContext
+from sigstore.oidc import IdentityError, IdentityToken
 
 from envbuild_attest.evidence.trust import PUBLIC_REPOSITORY, TRUSTED_ROOT
 from envbuild_attest.signing import trust_update
 from envbuild_attest.signing.private_keys import PrivateKey
+from envbuild_attest.signing.transport import HostIssuer, signing_context
 from envbuild_core import progress
 from envbuild_core.errors import EnvbuildError, InputError, NetworkError
 from envbuild_core.home import Home
@@ -49,7 +49,7 @@ class KeylessSignatory:
         try:
             document = parse_object(text.encode(), what)
             self._config = ClientTrustConfig.from_json(text)
-            self._context = SigningContext.from_trust_config(self._config)
+            self._context = signing_context(self._config)
             services: Any = member(document, "signingConfig", dict, what)["rekorTlogUrls"]
             self._log_urls = ", ".join(service["url"] for service in services)
             root = member(document, "trustedRoot", dict, what)
@@ -83,7 +83,7 @@ class KeylessSignatory:
         if not (self._browser_token and self._browser_token.in_validity_period()):
             with _as_network_error("signing in failed"):
                 try:
-                    self._browser_token = Issuer(self._config.signing_config.get_oidc_url()).identity_token()
+                    self._browser_token = HostIssuer(self._config.signing_config.get_oidc_url()).identity_token()
                 except EOFError:
                     raise InputError(
                         "there is no browser to sign in with, and no terminal to take a code from",

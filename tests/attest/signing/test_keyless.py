@@ -3,17 +3,21 @@
 import json
 import logging
 import sys
+from contextlib import contextmanager
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from support.commands import envbuild, envbuild_json
 from support.peers import cosign
-from support.servers.registry import Reply, serving
+from support.servers.certificates import Company
+from support.servers.proxy import company_proxy
+from support.servers.registry import Registry, Reply, serving
 from support.servers.sigstore import IDENTITY, ISSUER, REF, REPOSITORY, identity_token, running_sigstore
 from support.signing import predicate, reason_codes
 
 from envbuild._images.sign import resign
 from envbuild._images.verify import verify
+from envbuild_attest.signing.transport import HostIssuer
 from envbuild_core.errors import InputError, NetworkError
 from envbuild_core.image.store import Store
 
@@ -190,3 +194,58 @@ def test_a_person_signs_in_with_a_browser(sign_small, sigstore, tmp_path):
         nothing_else = {"PATH": str(tmp_path / "nothing"), "BROWSER": ""}
         assert "--identity-token" in envbuild(*command, env=nothing_else, status=2).stderr
         assert envbuild_json(*command, env=nothing_else | {"BROWSER": str(browser)})["signer"]["identity"] == IDENTITY
+
+
+@contextmanager
+def behind_a_proxy(answer, tmp_path, monkeypatch):
+    """Serve HTTPS under a name that only the user's proxy can reach, with a certificate from a company's authority."""
+    company = Company(tmp_path)
+    with serving(answer, company.context("sigstore.example.test")) as server, company_proxy() as proxy:
+        for name in ("no_proxy", "NO_PROXY", "HTTPS_PROXY", "HTTP_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("https_proxy", proxy.url)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        yield f"https://sigstore.example.test:{server.port}", server, proxy, company
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_every_service_is_reached_through_the_users_proxy_and_authority(
+    variable, sign_small, sigstore, home, tmp_path, monkeypatch
+):
+    mock = urlsplit(json.loads(sigstore.trust_config.read_text())["signingConfig"]["caUrls"][0]["url"]).netloc
+
+    def services(request):
+        if request.path.startswith("/token"):
+            return Reply(200, json.dumps({"value": identity_token()}).encode())
+        reply = Registry(mock, tmp_path).forward(request)
+        return Reply(reply.status, reply.body)
+
+    (tmp_path / "netrc").write_text("default login someone password else\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with behind_a_proxy(services, tmp_path, monkeypatch) as (url, server, proxy, company):
+        urls = {"caUrls": url, "rekorTlogUrls": url, "tsaUrls": f"{url}/api/v1/timestamp"}
+        config = edited_config(sigstore, tmp_path / "config.json", **urls)
+        for name, value in (github_job(server) | {"ACTIONS_ID_TOKEN_REQUEST_URL": f"{url}/token"}).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(NetworkError, match=r"sigstore\.example\.test: its certificate is not trusted"):
+            sign_small(trust_config=config)
+        assert server.requests == []
+        monkeypatch.setenv(variable, str(company.file))
+        sign_small(trust_config=config)
+        paths = {urlsplit(request.path).path.rstrip("/") for request in server.requests}
+        assert paths == {"/token", "/api/v2/signingCert", "/api/v1/log/entries", "/api/v1/timestamp"}
+        assert server.requests[0].headers["Authorization"] == "bearer the-job's-secret"
+
+        proxy.requests.clear()
+        sign_small(identity_token=identity_token(), trust_config=sigstore.trust_config)
+        assert proxy.requests == [], "a service on loopback is reached directly"
+    assert verify("small", policy=sigstore.policy(home.policy)).admitted
+
+
+def test_the_sign_in_provider_is_reached_through_the_users_proxy_and_authority(tmp_path, monkeypatch):
+    endpoints = {"authorization_endpoint": "/authorize", "token_endpoint": "/token"}
+    reply = Reply(200, json.dumps(endpoints).encode())
+    with behind_a_proxy(lambda request: reply, tmp_path, monkeypatch) as (url, _, proxy, company):
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(company.file))
+        assert HostIssuer(url).oidc_config.token_endpoint == "/token"
+    assert len(proxy.requests) == 1
