@@ -5,7 +5,8 @@ module must be quick to import: it imports solvers and network clients inside th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
 
@@ -18,6 +19,7 @@ from envbuild_core.home import Home
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
+    from envbuild_builder.ecosystems.upgrades import Upgrader
     from envbuild_builder.nix_store.client import NixStore
     from envbuild_core.maintenance import Diagnosis
 
@@ -47,6 +49,8 @@ class LockRequest(NamedTuple, Generic[SectionT]):
     """The packages whose pins are not to be kept, as the user typed them. Some may belong to other ecosystems."""
     resolved: Mapping[str, LockSection]
     """The new sections of the ecosystems that were resolved before this one, by name."""
+    bounds: Mapping[str, str] = {}
+    """More limits on packages' versions, by name, in the ecosystem's own notation. Only its `Upgrader` sets them."""
 
 
 class StorePreparation(NamedTuple):
@@ -163,6 +167,11 @@ class Ecosystem(ABC, Generic[OptionsT, SectionT]):
     def demands(self, resolved: Mapping[str, LockSection]) -> object:
         """Return what the sections that are resolved earlier ask of this one. If that changes, it is resolved again."""
         return None
+
+    @contextmanager
+    def upgrader(self, request: LockRequest[SectionT]) -> "Iterator[Upgrader[SectionT] | None]":
+        """Yield what `envbuild lock --fix` moves single packages with, or None if no advisories cover its packages."""
+        yield None
 
     # Building
 

@@ -1,6 +1,6 @@
 """Making a lock from a spec. An ecosystem is resolved again only when something that it depends on has changed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,12 +28,17 @@ class PinChange:
 
 
 def update_lock(
-    spec: Spec, home: Home, *, upgrade: bool = False, upgrade_packages: Iterable[str] = ()
+    spec: Spec,
+    home: Home,
+    *,
+    upgrade: bool = False,
+    upgrade_packages: Iterable[str] = (),
+    revise: Callable[[Ecosystem[Any, Any], LockRequest[Any]], LockSection] | None = None,
 ) -> tuple[Lock | None, Lock]:
     """Resolve `spec`, write its lock if that changed, and return the old lock and the new one.
 
     Pins that still fit are kept, except for those of `upgrade_packages`, or all of them with `upgrade`. A failure
-    leaves the file as it was.
+    leaves the file as it was. `revise` may replace each section, which it gets as the request's `previous`.
     """
     old = _old_lock(spec, upgrade)
     kept = {} if upgrade or old is None else old.sections
@@ -46,9 +51,12 @@ def update_lock(
         request = LockRequest(spec, home, kept.get(name), names, dict(sections))
         if _is_current(ecosystem, request, inputs, kept):
             sections[name] = kept[name]
-            continue
-        with progress.step(f"Resolving [{name}] of {spec.name}"), locked(home.lock_file(BUILD_LOCK), shared=True):
-            sections[name] = replace(ecosystem.resolve(request), inputs=inputs)
+        else:
+            title = f"Resolving [{name}] of {spec.name}"
+            with progress.step(title), locked(home.lock_file(BUILD_LOCK), shared=True):
+                sections[name] = replace(ecosystem.resolve(request), inputs=inputs)
+        if revise:
+            sections[name] = revise(ecosystem, request._replace(previous=sections[name], upgrade=frozenset()))
     new = Lock.parse(Lock(sections).to_bytes(), "the new lock")  # Never write a lock that could not be read back.
     if new != old:
         write_atomic(spec.lock_path, new.to_bytes())

@@ -18,8 +18,10 @@ from support.workspaces import git, write
 def test_the_workflows_and_the_manuals_example_pass_actionlint(peer, tmp_path):
     peer("shellcheck")
     shutil.copytree(ROOT / ".github", tmp_path / ".github")
-    (example,) = blocks("ci.md", "yaml")
-    write(tmp_path, {".github/workflows/example.yml": example.replace("OWNER/envbuild/", "./").replace("@COMMIT", "")})
+    publishing, fixing = (
+        text.replace("OWNER/envbuild/", "./").replace("@COMMIT", "") for text in blocks("ci.md", "yaml")
+    )
+    write(tmp_path, {".github/workflows/publishing.yml": publishing, ".github/workflows/fixing.yml": fixing})
     git(tmp_path, "init")
     subprocess.run([peer("actionlint")], cwd=tmp_path, check=True)
     scripts = [ROOT / "dev", ROOT / ".ci/run", *ROOT.glob(".github/**/*.sh"), *ROOT.glob("[ber]*/**/*.sh")]

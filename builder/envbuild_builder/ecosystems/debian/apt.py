@@ -64,6 +64,8 @@ class DebianArchive:
         self.release = release
         self.date = ""
         """When the newest of its indexes was signed, in the form that the snapshot archive uses."""
+        self.firm_pins: frozenset[str] = frozenset()
+        """The packages whose pins `closure` drops only when no other pin is in the way."""
         self._state, self._scratch = state, scratch
         self._records: dict[str, DebianArtifact] = {}
         self._provides: dict[str, set[str]] = {}
@@ -111,7 +113,8 @@ class DebianArchive:
             blamed = pins.keys() & set(re.findall(r"[a-z0-9][a-z0-9+.-]+", _unmet(result.stdout)))
             if not blamed:
                 raise self._unsolvable(wanted, result)
-            pins = {name: version for name, version in pins.items() if name not in blamed}
+            dropped = blamed - self.firm_pins or blamed
+            pins = {name: version for name, version in pins.items() if name not in dropped}
         files = re.findall(r"^'.+' (\S+)_(\S+)_\w+\.deb ", result.stdout, re.M)
         found = self._show([f"{name}={unquote(version)}" for name, version in files])
         offered = {name for item in found for name in self._provides[item.sha256]}
@@ -132,10 +135,23 @@ class DebianArchive:
         if not stanzas:
             current = self._stanzas([metapackage])[0]["Depends"].split()[0]
             stanzas = self._stanzas([current])
-        stanza = stanzas[0]
-        if built_from := re.search(r"\blinux \(= (\S+)\)", stanza.get("Built-Using", "")):
-            stanza["Source"] = f"linux ({built_from[1]})"  # Advisories name this source, not `linux-signed`.
-        return self._artifact(stanza)
+        return self._artifact(stanzas[0])
+
+    def names(self, prefix: str, pattern: str) -> list[str]:
+        """Return the names of the packages that start with `prefix` and match the regular expression `pattern`."""
+        listed = self._run("apt-cache", "pkgnames", prefix).stdout.split()
+        return [name for name in listed if re.fullmatch(pattern, name)]
+
+    def versions(self, names: list[str]) -> list[DebianArtifact]:
+        """Return every version that the indexes have of the named packages."""
+        found = map(self._artifact, self._stanzas(names, required=False, all_versions=True))
+        return list({item.sha256: item for item in found}.values())
+
+    def add_records(self, records: Sequence[str]) -> None:
+        """Make apt see more packages from now on, given their records in the form that an index has."""
+        if records:
+            (self._scratch / "Packages").write_text("\n".join(records), encoding="utf-8")
+            self._options.append(f"--with-source={self._scratch / 'Packages'}")
 
     def _configure(self) -> None:
         """Set apt up. Of the user's configuration, only the network settings, passwords and keys carry over."""
@@ -213,11 +229,11 @@ class DebianArchive:
             self._records.setdefault(f"{stanza['Package']}={stanza['Version']}", self._artifact(stanza))
         return [self._records[version] for version in versions]
 
-    def _stanzas(self, names: list[str], *, required: bool = True) -> list[dict[str, str]]:
+    def _stanzas(self, names: list[str], *, required: bool = True, all_versions: bool = False) -> list[dict[str, str]]:
         """Return the index's record of each package in `names`."""
         if not names:
             return []
-        result = self._run("apt-cache", "--no-all-versions", "show", "--", *names)
+        result = self._run("apt-cache", "--all-versions" if all_versions else "--no-all-versions", "show", "--", *names)
         stanzas = [dict(HeaderParser().parsestr(text)) for text in result.stdout.split("\n\n") if text.strip()]
         if required and len(stanzas) < len(names):
             raise NetworkError(f"the index of Debian {self.release} lacks {', '.join(names[:3])}")
@@ -226,6 +242,9 @@ class DebianArchive:
     def _artifact(self, stanza: Mapping[str, str]) -> DebianArtifact:
         name, version, path = stanza["Package"], stanza["Version"], stanza["Filename"]
         source, _, source_version = stanza.get("Source", name).partition(" ")
+        built_from = re.search(r"\blinux \(= (\S+)\)", stanza.get("Built-Using", ""))
+        if built_from and source.startswith("linux-signed"):
+            source, source_version = "linux", built_from[1]  # Advisories name this source, not `linux-signed`.
         provides = (each.split()[0] for each in stanza.get("Provides", name).split(","))
         self._provides[stanza["SHA256"]] = {name, *provides}
         return DebianArtifact(

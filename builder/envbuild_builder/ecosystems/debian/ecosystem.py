@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +19,7 @@ from envbuild_core.errors import InputError
 from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
+    from envbuild_builder.ecosystems.upgrades import Upgrader
     from envbuild_core.maintenance import Diagnosis
 
 _PACKAGE = r"[A-Za-z0-9][A-Za-z0-9+.-]+(=[0-9][A-Za-z0-9.+:~-]*)?"
@@ -80,9 +82,21 @@ class DebianEcosystem(Ecosystem[DebianOptions, DebianSection]):
         """Pin the base, the spec's packages, those that other ecosystems need, the kernel and the tools."""
         from envbuild_builder.ecosystems.debian.resolver import pin
 
+        return pin(request, *self._wanted(request))
+
+    @contextmanager
+    def upgrader(self, request: LockRequest[DebianSection]) -> "Iterator[Upgrader[DebianSection]]":
+        """Yield the upgrader of Debian's packages and of the kernel."""
+        from envbuild_builder.ecosystems.debian.upgrades import DebianUpgrader
+
+        with ExitStack() as stack:
+            yield DebianUpgrader(request, *self._wanted(request), stack)
+
+    def _wanted(self, request: LockRequest[DebianSection]) -> tuple[list[str], list[str]]:
+        """Return what the spec and the other ecosystems need in the image, and what they need for building."""
         options = self.options(request.spec)
         packages, build_packages = self.demands(request.resolved)
-        return pin(request, [*options.packages, *packages], [*options.build_packages, *build_packages])
+        return [*options.packages, *packages], [*options.build_packages, *build_packages]
 
     def demands(self, resolved: Mapping[str, LockSection]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return the Debian packages that other sections need in the image, and those that they need for building."""

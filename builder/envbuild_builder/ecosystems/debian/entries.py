@@ -25,8 +25,10 @@ class DebianArtifact(Artifact):
     - `build` is installed only while other ecosystems compile their packages;
     - `tools` make the image, `initrd` is copied into the initrd, and `kernel` boots it.
     """
+    date: str = ""
+    """For a version that `lock --fix` kept after the mirrors had dropped it, the `date` of the section that had it."""
     snapshot_date: str | None = field(default=None, compare=False, repr=False, metadata=NOT_STORED)
-    """The section's `date`, at or soon after which Debian's snapshot archive has the file."""
+    """Its own `date` or else the section's, at or soon after which Debian's snapshot archive has the file."""
 
     @property
     def installed(self) -> bool:
@@ -68,4 +70,4 @@ class DebianSection(LockSection):
 
     def downloads(self) -> tuple[DebianArtifact, ...]:
         """Return the artifacts, each with the date at which the snapshot archive has it."""
-        return tuple(replace(artifact, snapshot_date=self.date) for artifact in self.artifacts)
+        return tuple(replace(artifact, snapshot_date=artifact.date or self.date) for artifact in self.artifacts)

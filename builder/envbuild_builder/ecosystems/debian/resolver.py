@@ -32,15 +32,31 @@ _ByRole = dict[str, list[DebianArtifact]]
 
 def pin(request: LockRequest[DebianSection], packages: list[str], build_packages: list[str]) -> DebianSection:
     """Return the section for an image with `packages`, whose build also has `build_packages`."""
-    release = request.spec.release.name
     with ExitStack() as stack:
-        names = sorted({release, TOOLS_RELEASE})
-        archives = {name: stack.enter_context(open_archive(name, request.home)) for name in names}
-        roles = _image_roles(archives[release], request, packages, build_packages)
-        roles |= _tool_roles(archives[TOOLS_RELEASE], request)
+        return pin_from(open_archives(request, stack), request, packages, build_packages, {})
+
+
+def open_archives(request: LockRequest[DebianSection], stack: ExitStack) -> dict[str, DebianArchive]:
+    """Fetch the indexes of the image's release and of the tools' release. They can be used until `stack` closes."""
+    names = sorted({request.spec.release.name, TOOLS_RELEASE})
+    return {name: stack.enter_context(open_archive(name, request.home)) for name in names}
+
+
+def pin_from(
+    archives: Mapping[str, DebianArchive],
+    request: LockRequest[DebianSection],
+    packages: list[str],
+    build_packages: list[str],
+    retired: Mapping[str, str],
+) -> DebianSection:
+    """Do what `pin` does, with open indexes. `retired` has the date of each file that no mirror has, by its hash."""
+    release = request.spec.release.name
+    roles = _image_roles(archives[release], request, packages, build_packages)
+    roles |= _tool_roles(archives[TOOLS_RELEASE], request)
     date = max(archive.date for archive in archives.values())
-    artifacts = _merge(roles)
-    seed = replace(find_seed(artifacts), snapshot_date=date)
+    artifacts = tuple(replace(item, date=retired.get(item.sha256, "")) for item in _merge(roles))
+    seed = find_seed(artifacts)
+    seed = replace(seed, snapshot_date=seed.date or date)
     seed_file = fetch_all([seed], request.home)[seed.sha256]
     return DebianSection(artifacts=artifacts, release=release, date=date, seed=seed_hash(seed_file))
 

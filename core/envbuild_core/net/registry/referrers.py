@@ -53,7 +53,7 @@ def add_referrers(
 
     A registry's claim to list them, the header `OCI-Subject`, is checked by reading its list. Those that are not there
     with their annotations are added under the fallback tag, and the entries there for which `outdated` is true are
-    dropped. Another push may overwrite that tag at the same moment, so it is read back and, if necessary, written again.
+    dropped. Another push may overwrite that tag at the same moment, so it is read back and written again if need be.
     """
     unlisted: list[Entry] = []
     promised: list[Entry] = []

@@ -68,7 +68,7 @@ def test_a_registry_that_takes_4_mib_at_a_time_gets_that_and_progress_is_shown(r
     assert bodies(front) == [16 * MIB, *[4 * MIB] * 4, MIB]
     shown = [message for message in caplog.messages if message.startswith("rootfs.erofs, ")]
     assert len(set(shown)) == 17
-    assert shown[-1] == "rootfs.erofs, 17.0 MiB of 17.0 MiB"
+    assert shown[-1] == "rootfs.erofs, 17 MiB of 17 MiB"
 
 
 def test_a_least_chunk_size_is_obeyed_and_a_stale_range_is_not_believed(registry, send, data):
