@@ -34,7 +34,8 @@ class HostTransport(urllib3.PoolManager):
         try:
             with http.session() as session:
                 adapter: Any = session.get_adapter(url)
-                adapter.max_retries = self.connection_pool_kw.get("retries", adapter.max_retries)
+                # Without `other=0`, an untrusted certificate would be tried again, with pauses that add up to minutes.
+                adapter.max_retries = self.connection_pool_kw.get("retries", adapter.max_retries).new(other=0)
                 response = session.request(
                     method,
                     url,
