@@ -87,8 +87,9 @@ class DebianUpgrader(Upgrader[DebianSection]):
                 by_name = {each.name: each for each in offered if each.source_version == target.source_version}
                 by_name[target.name] = target
                 replacements |= {each.sha256: by_name[each.name] for each in siblings if each.name in by_name}
+        chosen = {each.name for each in replacements.values()} | {each.name for each in moves.values()}
         for archive in archives.values():
-            archive.firm_pins = frozenset(each.name for each in (*replacements.values(), *moves.values()))
+            archive.firm_pins = frozenset(chosen)
         pins = tuple(replace(replacements.get(each.sha256, each), roles=each.roles) for each in section.artifacts)
         request = self._request._replace(previous=replace(section, artifacts=pins), upgrade=frozenset())
         return pin_from(archives, request, self._packages, self._build_packages, self._retired)
