@@ -30,7 +30,6 @@ pytestmark = pytest.mark.slow
 def no_debian(monkeypatch):
     """Leave the base system out of locks, which spares a test apt's time."""
     monkeypatch.setattr(update, "RESOLVING_ORDER", (ECOSYSTEMS["python"], ECOSYSTEMS["npm"]))
-    monkeypatch.setattr("envbuild_builder.lock.file.RESOLVING_ORDER", update.RESOLVING_ORDER)
 
 
 def moves(result):
