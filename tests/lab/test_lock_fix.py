@@ -15,9 +15,9 @@ from envbuild_builder.ecosystems.debian.mirrors import debian_mirrors
 @pytest.fixture
 def project(workshop, base_image, home, tmp_path):
     """A folder with the reference image's lock, for a home of its own that shares the workshop's builds."""
-    (home.data / "locks").symlink_to(workshop.home / "locks")
-    for name in ("nix", "downloads"):
-        (home.cache / name).symlink_to(workshop.home / "cache" / name)
+    home.cache.rmdir()
+    for name in ("cache", "locks"):
+        (home.data / name).symlink_to(workshop.home / name)
     (tmp_path / "project").mkdir()
     shutil.copy(workshop.spec(base_image).with_suffix(".lock"), tmp_path / "project")
     return tmp_path / "project"
