@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support.commands import envbuild, envbuild_json
-from support.flaws import flaw, import_flaws
+from support.samples.flaws import flaw, import_flaws
 from support.samples.images import write_tree
 from support.servers.debian import DebianMirror
 from support.servers.registry import Reply

@@ -1,6 +1,6 @@
 """Upgrading the locked packages that a policy refuses, each to the oldest version that the policy accepts.
 
-The builder knows nothing of advisories, so the caller supplies a `Judge`. Each ecosystem supplies an `Upgrader`.
+The builder knows nothing of advisories, so the caller supplies a `PackageJudge`. Each ecosystem has an `Upgrader`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ class Refusal(NamedTuple):
     """If the flaws are in what the package carries inside it, the names and versions of that."""
 
 
-class Judge(Protocol):
+class PackageJudge(Protocol):
     """A policy's judgement of packages, by their purls."""
 
     def refusals(self, purls: Sequence[str]) -> Mapping[str, Refusal]:
@@ -78,7 +78,7 @@ class UnfixedPackage:
 class LockFixer:
     """Fixes the sections of one lock, and collects what it fixed and what it could not."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: PackageJudge) -> None:
         self._judge = judge
         self.fixed: list[FixedPackage] = []
         self.unfixed: list[UnfixedPackage] = []
@@ -130,7 +130,7 @@ class LockFixer:
 class _UpgradeSearch:
     """The search for the smallest acceptable upgrades within one section."""
 
-    def __init__(self, upgrader: Upgrader[Any], judge: Judge) -> None:
+    def __init__(self, upgrader: Upgrader[Any], judge: PackageJudge) -> None:
         self._upgrader, self._judge = upgrader, judge
         self.successors: dict[PackageVersion, PackageVersion] = {}
 

@@ -13,7 +13,7 @@ from envbuild_attest.admission.gather.inventory import live_inventory
 from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.advisories.assessment import Finding, assess
 from envbuild_attest.policy.model import Policy
-from envbuild_attest.policy.vex.products import ImageIdentity
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_attest.scan.inventory import Inventory, Package
 from envbuild_builder.ecosystems.table import ECOSYSTEMS
 from envbuild_builder.lock.file import Lock

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from envbuild_attest.admission.refusals import refused_packages
 from packageurl import PackageURL
 
 from envbuild._images.lock_fix.built_image import HiddenFlaw, hidden_flaws, locked_packages, plain_purl
+from envbuild_attest.admission.refusals import refused_packages
 from envbuild_attest.advisories import storage
 from envbuild_attest.policy.model import Policy
 from envbuild_builder.ecosystems.upgrades import PackageVersion
@@ -19,7 +19,7 @@ _OSV_NAMES = {"pypi": "PyPI", "npm": "npm"}
 
 
 class PolicyJudge:
-    """The builder's `Judge` for the image `name`, under `policy` and the advisories in `home`."""
+    """The builder's `PackageJudge` for the image `name`, under `policy` and the advisories in `home`."""
 
     def __init__(self, name: str, policy: Policy, home: Home) -> None:
         status = storage.status(home)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.commands import envbuild
-from support.flaws import flaw, import_flaws
+from support.samples.flaws import flaw, import_flaws
 from support.samples.images import SITE, write_tree
 from support.samples.images import wheel as installed_wheel
 from support.servers.debian import DebianMirror
@@ -14,7 +14,7 @@ from support.servers.mirrors import Mirror
 from envbuild import HostError, InputError, lock
 from envbuild._images.lock_fix import judge
 from envbuild._images.lock_fix.built_image import flaws_outside
-from envbuild_attest.policy.vex.products import ImageIdentity
+from envbuild_attest.policy.vex.identity import ImageIdentity
 from envbuild_attest.scan.catalogue import scan_tree
 from envbuild_attest.scan.folder import FolderTree
 from envbuild_builder.ecosystems.debian import resolver
