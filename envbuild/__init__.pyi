@@ -80,6 +80,8 @@ from envbuild_builder.build.image import BuiltImage as BuiltImage
 from envbuild_builder.build.image import LockedInput as LockedInput
 from envbuild_builder.fetch.downloads import WrongContentError as WrongContentError
 from envbuild_builder.lock.file import StaleLockError as StaleLockError
+from envbuild_builder.lock.fix import FixedPackage as FixedPackage
+from envbuild_builder.lock.fix import UnfixedPackage as UnfixedPackage
 from envbuild_builder.lock.update import PinChange as PinChange
 from envbuild_builder.nix_store.errors import BuildError as BuildError
 from envbuild_core import __version__ as __version__

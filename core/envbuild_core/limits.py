@@ -74,6 +74,8 @@ MAX_REGISTRY_REPLY_BYTES = 4 * MIB
 """The size of a registry's page of referrers, token or error message."""
 MAX_REFERRER_PAGES = 100
 """The number of pages in a registry's list of an image's referrers."""
+MAX_BARE_REFERRERS = 1000
+"""The number of referrers whose manifests are read because a registry lists them without annotations."""
 
 # File trees. These apply when an image's root, or another tree of files, is scanned.
 

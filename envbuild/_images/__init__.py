@@ -8,5 +8,5 @@ An image's life runs through these modules in order. Start with `sign`, which ca
 - `store` lists the local images and copies one out, with `export` writing the folder. `registry` pushes and pulls.
 
 `refs` turns the text that names an image into the image's folder, helped by `spec_ref` and `registry_ref`. `claims`
-reads attestations without verifying them.
+reads attestations without verifying them. `lock_fix` gives `lock --fix` the policy's judgement.
 """

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from envbuild_attest.admission.rulings import rule_on
 from envbuild_attest.advisories.assessment import Finding, Match, assess, latest_fix
@@ -60,6 +61,8 @@ def _package(text: str) -> Package:
         raise InputError(f"{text!r} is not a package URL") from None
     if not purl.version:
         raise InputError(f"{text!r} has no version")
+    if purl.type == "npm":  # `PackageURL` lowers the case of a name, and npm tells `JSONStream` from `jsonstream`.
+        return Package("npm", unquote(text.partition("/")[2].rpartition("@")[0]), purl.version, text, "")
     if purl.type != "deb":
         return Package(purl.type, "/".join(filter(None, (purl.namespace, purl.name))), purl.version, text, "")
     qualifiers = purl.qualifiers if isinstance(purl.qualifiers, dict) else {}

@@ -88,7 +88,7 @@ def serving(answer, tls=None, *, keep_alive=False):
             self.wfile.write(reply.body[: reply.cut_at])
             self.wfile.writelines(reply.later)
 
-        do_GET = do_HEAD = do_POST = do_PUT = do_CONNECT = do_TRACE = respond
+        do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_CONNECT = do_TRACE = respond
 
         def log_message(self, *_):
             pass

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +22,7 @@ from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
     from envbuild_builder.ecosystems.npm.project import NpmProject
+    from envbuild_builder.ecosystems.upgrades import Upgrader
     from envbuild_builder.nix_store.client import NixStore
     from envbuild_core.maintenance import Diagnosis
 
@@ -142,6 +144,20 @@ class NpmEcosystem(Ecosystem[NpmOptions | None, NpmSection]):
         if options and (managed := options.project(spec).managed):
             for source, text in managed.files.without_logins():
                 (downloads.parent / os.path.relpath(source, spec.folder)).write_text(text, encoding="utf-8")
+
+    @contextmanager
+    def upgrader(self, request: LockRequest[NpmSection]) -> "Iterator[Upgrader[NpmSection]]":
+        """Yield the upgrader of the packages."""
+        from envbuild_builder.ecosystems.npm.upgrades import NpmUpgrader
+        from envbuild_builder.fetch.fetcher import Fetcher
+
+        options = self.options(request.spec)
+        assert options is not None
+        project = options.project(request.spec)
+        with Fetcher(request.home) as fetcher:
+            yield NpmUpgrader(
+                project, options.source, fetcher, lambda section: self.resolve(request._replace(previous=section))
+            )
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the project's lock if it has one, and else its package.json."""

@@ -16,7 +16,8 @@ from urllib.parse import quote
 import nodesemver
 
 from envbuild_builder.ecosystems.npm.entries import NpmArtifact, NpmSection
-from envbuild_builder.ecosystems.npm.project import KINDS, NpmProject, registry_package
+from envbuild_builder.ecosystems.npm.names import KINDS, registry_package
+from envbuild_builder.ecosystems.npm.project import NpmProject
 from envbuild_builder.ecosystems.npm.registry import download_tarball, list_manifests
 from envbuild_builder.ecosystems.npm.versions import exact_version, satisfies
 from envbuild_builder.ecosystems.upgrades import Moves, Obstacle, PackageVersion, Upgrader, pinned_by_project

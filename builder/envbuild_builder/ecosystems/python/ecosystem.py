@@ -1,6 +1,7 @@
 """Python's implementation of the ecosystem protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ from envbuild_core.parsing.tables import Table
 
 if TYPE_CHECKING:
     from envbuild_builder.ecosystems.python.wanted import Need, Wanted
+    from envbuild_builder.ecosystems.upgrades import Upgrader
 
 _NO_TABLE = PythonOptions((), None, None, (), ())
 """The options of a venv that holds only the pip section of a conda environment file."""
@@ -93,16 +95,35 @@ class PythonEcosystem(Ecosystem[PythonOptions | None, PythonSection]):
         """Pin the packages of the venv, and a build environment for each source distribution among them."""
         from envbuild_builder.ecosystems.python.local.environments import pin_with_project
         from envbuild_builder.ecosystems.python.pinning import pin
+        from envbuild_builder.ecosystems.python.wanted import Need
 
         spec, options = request.spec, self.options(request.spec) or _NO_TABLE
         interpreter = choose_interpreter(spec, options.version, request.resolved)
         if interpreter.conda is None:
             check_without_conda(spec, options.version, request.resolved)
         wanted = _read(spec, options, interpreter, earlier_rules=False)
+        wanted.constraints += [Need(name, specifier) for name, specifier in request.bounds.items()]
         build_packages = _build_packages(spec, options, interpreter)
         if options.project:
             return pin_with_project(request, options, wanted, build_packages, interpreter)
         return pin(request, wanted, build_packages, interpreter)
+
+    @contextmanager
+    def upgrader(self, request: LockRequest[PythonSection]) -> "Iterator[Upgrader[PythonSection]]":
+        """Yield the upgrader of the venv's packages."""
+        from envbuild_builder.ecosystems.python.catalogue import Catalogue
+        from envbuild_builder.ecosystems.python.upgrades import PythonUpgrader
+        from envbuild_builder.fetch.fetcher import Fetcher
+
+        spec, options = request.spec, self.options(request.spec) or _NO_TABLE
+        interpreter = choose_interpreter(spec, options.version, request.resolved)
+        with Fetcher(request.home) as fetcher:
+            yield PythonUpgrader(
+                options,
+                read=lambda options: _read(spec, options, interpreter, earlier_rules=False),
+                catalogue=lambda wanted: Catalogue(fetcher, wanted, {}),
+                pin=lambda section, bounds: self.resolve(request._replace(previous=section, bounds=bounds)),
+            )
 
     def starter_table(self, folder: Path) -> Mapping[str, object]:
         """Propose the file that best describes the project's dependencies, including those of its tests."""
