@@ -57,6 +57,8 @@ def test_node_suits_every_file_and_is_debians_if_it_can_be(tmp_path, engines, fi
     ("manifest", "files", "named"),
     [
         ({"engines": {"node": ">=24"}}, {".nvmrc": "22"}, "`engines` in package.json asks for Node >=24"),
+        ({"packageManager": "pnpm@11.1.0"}, {".nvmrc": "20", "pnpm-lock.yaml": ""}, "pnpm 11 asks for Node >=22.13"),
+        ({"scripts": {"postinstall": "patch-package"}}, {}, 'prepare = ["patch-package"]'),
         ({}, {".nvmrc": "8"}, ".nvmrc asks for Node 8"),
         ({}, {".nvmrc": "iojs"}, ".nvmrc asks for Node iojs"),
         ({"devDependencies": {"puppeteer": "*"}}, {}, "no browser for puppeteer"),

@@ -1,5 +1,8 @@
 """The check of an image's models and pickles, and of the files that the scanner could not read in full."""
 
+import json
+import shlex
+
 from envbuild_attest.admission.verdict import Check, Reason
 from envbuild_attest.policy.model import ModelRules
 from envbuild_attest.scan.inventory import Inventory, Model
@@ -21,7 +24,7 @@ def check_models(inventory: Inventory, rules: ModelRules) -> Check:
         if _is_debians_damaged_archive(model) and not rules.deny_pickles:
             damaged.append(model.paths[0])
         elif model.risk != "pickle":
-            problems.append(f"{file} is {model.risk}: {model.reason}")
+            problems.append(f"{file} is {model.risk}: {model.reason}{_way_out(model)}")
         elif rules.deny_pickles:
             problems.append(f"{file} is a pickle, and the policy denies pickles")
         elif model.owner is None:
@@ -39,3 +42,11 @@ def check_models(inventory: Inventory, rules: ModelRules) -> Check:
 def _is_debians_damaged_archive(model: Model) -> bool:
     """Return whether a file is like those in Go's library, which were damaged on purpose for its tests."""
     return model.risk == "incomplete" and model.only_damaged and model.from_debian
+
+
+def _way_out(model: Model) -> str:
+    """Return how to be rid of a damaged archive, which is most often a file for some package's own tests."""
+    if not (model.risk == "incomplete" and model.only_damaged):
+        return ""
+    command = json.dumps(shlex.join(["rm", *model.paths]), ensure_ascii=False)
+    return f"; if nothing needs it, add setup = [{command}] to the top of the spec and sign again"

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from envbuild_builder.ecosystems.entries import LockSection
 from envbuild_builder.ecosystems.npm.entries import NpmSection
 from envbuild_builder.ecosystems.npm.names import is_npm_name
-from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, StorePreparation
+from envbuild_builder.ecosystems.protocol import Ecosystem, LockInputs, LockRequest, Proposal, StorePreparation
 from envbuild_builder.spec.keys import TableKey, TextKey, TextListKey
-from envbuild_builder.spec.local_files import files_present
 from envbuild_builder.spec.model import Placements, Spec
 from envbuild_builder.spec.values import local_path, one_line, sorted_set
 from envbuild_core.errors import InputError
@@ -159,10 +158,11 @@ class NpmEcosystem(Ecosystem[NpmOptions | None, NpmSection]):
                 project, options.source, fetcher, lambda section: self.resolve(request._replace(previous=section))
             )
 
-    def starter_table(self, folder: Path) -> Mapping[str, object]:
-        """Propose the project's lock if it has one, and else its package.json."""
-        sources = files_present(folder, "npm-shrinkwrap.json", "package-lock.json", "package.json")
-        return {"from": sources[0], "allow_scripts": []} if sources else {}
+    def proposal(self, folder: Path) -> Proposal:
+        """Propose the lock of the project's manager, a Node that suits the project, and its test command."""
+        from envbuild_builder.ecosystems.npm.starter import propose
+
+        return propose(folder)
 
     def diagnose(self) -> "Iterator[Diagnosis]":
         """Check for npm. Its absence is only a warning, since building does not need it."""

@@ -52,6 +52,11 @@ def propose(folder: Path) -> Proposal:
             f'the image has no browser for {" and ".join(browsers)}; if tests need one, add "chromium" to '
             "`packages` under [debian], and point them to it"
         )
+    if "patch-package" in str(_table(manifest, "scripts").get("postinstall")):
+        left_out.append(
+            'the project\'s `postinstall` script is not run; for its patches, set prepare = ["patch-package"] '
+            "under [sandbox]"
+        )
     table = {**({"node": node} if node else {}), "from": source, "allow_scripts": []}
     commands = _test_commands(_LOCKS.get(source, "npm"), _table(manifest, "scripts"))
     return Proposal(table, tuple(notes), tuple(left_out), commands)
@@ -113,6 +118,8 @@ def _node_wishes(folder: Path, manifest: Mapping[str, Any]) -> Iterator[_NodeWis
         yield _NodeWish(runtime["version"], "`devEngines` in package.json")
     if isinstance(wanted := _table(manifest, "engines").get("node"), str):
         yield _NodeWish(wanted, "`engines` in package.json")
+    if (pnpm := re.match(r"pnpm@(\d{1,3})\.", str(manifest.get("packageManager")))) and int(pnpm[1]) >= 11:
+        yield _NodeWish(">=22.13", f"pnpm {pnpm[1]}")
 
 
 def _major_only(text: str) -> str:
