@@ -12,7 +12,7 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest.scan.embedded"]):
-    from support.embedded_fuzzing import check_file, fuzz
+    from support.samples.embedded_fuzzing import check_file, fuzz
     from support.samples.carriers import jar
     from support.samples.pickles import zipped
 

@@ -148,6 +148,14 @@ def test_names_play_no_part(tmp_path):
     }
 
 
+def test_a_minified_script_is_no_pickle_but_a_long_name_hides_nothing():
+    long = b"a" * limits.MAX_PICKLE_NAME_BYTES
+    script = b"const files=['%s'];\nimport{x}from'./%s.js';throw Error(`\nMaybe this failed`)" % (long, long)
+    assert look(script) is None
+    assert look(b"c%s\nsystem\n(Vtrue\ntR." % long).risk == "incomplete"
+    assert look(b"const %s\nx\n0" % long + dangerous(0)).risk == "dangerous"
+
+
 def test_what_cannot_be_read_whole_is_incomplete_unless_it_is_already_dangerous():
     assert look(harmless()[:-5]).risk == "incomplete"
     assert look(dangerous(2)[:-1]).risk == "dangerous"

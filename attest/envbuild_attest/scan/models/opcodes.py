@@ -12,6 +12,7 @@ would go unseen. This reader must never be stricter than the unpickler.
 import codecs
 import io
 import pickletools
+import re
 from typing import BinaryIO
 
 from envbuild_core import limits
@@ -27,6 +28,7 @@ _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 _LINE_PIECE_BYTES = 1 << 16
+_NO_NAME = re.compile(rb"\w*[ ({=]")
 
 Argument = int | str | range | tuple[str | None, str | None] | None
 """An opcode's argument. A pair is the module and the name that GLOBAL or INST imports.
@@ -71,7 +73,7 @@ class OpcodeReader:
                 self._frame_left = number
             return opcode, None if kind == "float8" else number
         if kind == "stringnl_noescape_pair":
-            return opcode, (_decode(self._read_line(), "utf-8"), _decode(self._read_line(), "utf-8"))
+            return opcode, (_decode(self._read_module(), "utf-8"), _decode(self._read_line(), "utf-8"))
         if size == pickletools.UP_TO_NEWLINE:
             return opcode, _parse_line(kind, self._read_line())
         return opcode, self._read_sized(kind, int.from_bytes(self.take(_LENGTH_BYTES[size]), "little"))
@@ -121,8 +123,24 @@ class OpcodeReader:
             return int.from_bytes(data, "little", signed=True) if size <= 8 else None
         return _decode(data, "utf-8")
 
+    def _read_module(self) -> bytes | None:
+        """Read the line that names a module. Return None if it is too long, unless its start shows that it is no name.
+
+        A minified script that starts with `const` or `class` reads as an import, and has such a line.
+        """
+        start = self._read_line_start()
+        if start.endswith(b"\n"):
+            return start[:-1]
+        no_name = _NO_NAME.match(start)
+        return no_name[0] if no_name else None
+
     def _read_line(self) -> bytes | None:
         """Read through the next newline. Return the line without it, or None if the line is too long to be a name."""
+        start = self._read_line_start()
+        return start[:-1] if start.endswith(b"\n") else None
+
+    def _read_line_start(self) -> bytes:
+        """Read through the next newline, and return as much of the line as a name can take."""
         first = piece = self._stream.readline(limits.MAX_PICKLE_NAME_BYTES)
         self._advance_frame(len(piece))
         while not piece.endswith(b"\n"):
@@ -130,7 +148,7 @@ class OpcodeReader:
             if not piece:
                 raise BrokenPickleError("it is cut short")
             self._advance_frame(len(piece))
-        return first[:-1] if first.endswith(b"\n") else None
+        return first
 
 
 def _parse_line(kind: str, line: bytes | None) -> Argument:
