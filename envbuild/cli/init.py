@@ -21,9 +21,9 @@ def command(
 ) -> None:
     """Write a first envbuild.toml, based on the dependency files in a project's folder.
 
-    It looks for the locks of uv, Poetry, PDM, Pipenv and npm, and for pyproject.toml, requirements files,
-    package.json, environment.yml, go.mod, Cargo.toml and pom.xml. It says what it chose, what it left out, and how to
-    run the tests. It never replaces an existing spec.
+    It looks for the locks of uv, Poetry, PDM, Pipenv, npm, pnpm, Yarn and Bun, and for pyproject.toml, requirements
+    files, package.json, environment.yml, go.mod, Cargo.toml and pom.xml. It says what it chose, what it left out, and
+    how to run the tests. It never replaces an existing spec.
 
     ```
     envbuild init && envbuild lock && envbuild sign
