@@ -12,8 +12,8 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest.scan.embedded"]):
-    from support.samples.embedded_fuzzing import check_file, fuzz
     from support.samples.carriers import jar
+    from support.samples.embedded_fuzzing import check_file, fuzz
     from support.samples.pickles import zipped
 
 SEEDS = [

@@ -12,8 +12,8 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["envbuild_attest.scan.embedded"]):
-    from support.samples.embedded_fuzzing import check_file, fuzz
     from support.samples.carriers import auditable, elf, go_information, mach_o, old_go_information, pe
+    from support.samples.embedded_fuzzing import check_file, fuzz
 
 CRATES = auditable(("grep", "0.3.2"), ("cc", "1.0.83", "build"))
 SEEDS = [

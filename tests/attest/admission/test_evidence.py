@@ -377,7 +377,7 @@ def test_deep_checks_the_in_toto_links(host):
         "judge.contents.check_integrity",
         "judge.contents.check_sbom",
         "judge.models.check_models",
-        "judge.contents.check_advisories",
+        "judge.advisories.check_advisories",
         "judge.contents.check_policy",
         "judge.sandbox.grant_for",
         "decision.store_if_authentic",

@@ -15,7 +15,6 @@ import zipfile
 import zlib
 
 import cloudpickle
-import dill
 import joblib
 import lz4.frame
 import numpy
@@ -107,6 +106,8 @@ def test_joblib_is_read_past_its_arrays_under_each_compressor(codec):
 
 
 def test_dill_and_cloudpickle_carry_bytecode():
+    import dill  # If this were imported before joblib, it would change what joblib writes in other tests.
+
     assert rating(dill.dumps(lambda x: x)) == ("dill", "dangerous")
     assert rating(cloudpickle.dumps(lambda x: x)) == ("cloudpickle", "dangerous")
 
